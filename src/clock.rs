@@ -1,0 +1,29 @@
+//! The wall clock behind arrival times, retention and expiry.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, SystemTime};
+
+use crate::types::Timestamp;
+
+/// The system's time plus an advance, so that expiry can be tested without waiting for it.
+///
+/// Clones share the advance.
+#[derive(Debug, Clone, Default)]
+pub struct Clock {
+    advance_ms: Arc<AtomicU64>,
+}
+
+impl Clock {
+    pub fn now(&self) -> Timestamp {
+        Timestamp(0) + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() + self.advanced_by()
+    }
+
+    pub fn advance(&self, by: Duration) {
+        self.advance_ms.fetch_add(by.as_millis() as u64, Ordering::Relaxed);
+    }
+
+    pub fn advanced_by(&self) -> Duration {
+        Duration::from_millis(self.advance_ms.load(Ordering::Relaxed))
+    }
+}
