@@ -1,7 +1,12 @@
 pub mod batch;
+pub mod blocking;
 pub mod clock;
 pub mod error;
+pub mod folder;
 pub mod layout;
+pub mod log;
 pub mod sequencer;
+pub mod state;
+pub mod store;
 pub mod stored;
 pub mod types;

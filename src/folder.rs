@@ -1,0 +1,101 @@
+//! The data folder: its lock, its format version and what lives where.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use tempfile::{NamedTempFile, TempDir};
+
+use crate::error::{AtPath, Error, Result};
+
+const FORMAT: &str = "shardgate data folder, format 1";
+
+const LOCAL: &str = "local";
+const GATEWAY_STATE: &str = "gateway-state";
+const CACHE: &str = "cache";
+
+/// A data folder that no other process is using. Dropping it releases the folder.
+#[derive(Debug)]
+pub struct DataFolder {
+    path: PathBuf,
+    _lock: File,
+    _temporary: Option<TempDir>,
+}
+
+impl DataFolder {
+    pub fn open(path: &Path) -> Result<Self> {
+        fs::create_dir_all(path).at(path)?;
+        let path = std::path::absolute(path).at(path)?;
+        let lock_path = path.join("lock");
+        let lock = File::options().append(true).create(true).open(&lock_path).at(&lock_path)?;
+        match lock.try_lock() {
+            Ok(()) => check_format(&path)?,
+            Err(TryLockError::Error(error)) => return Err(error).at(&lock_path),
+            Err(TryLockError::WouldBlock) => {
+                return Err(Error::Failed(format!("{} is in use by another shardgate process", path.display())));
+            }
+        }
+        Ok(Self { path, _lock: lock, _temporary: None })
+    }
+
+    /// A folder that is deleted on drop.
+    pub fn temporary() -> Result<Self> {
+        let temporary = TempDir::with_prefix("shardgate-").at(&std::env::temp_dir())?;
+        let folder = Self::open(temporary.path())?;
+        Ok(Self { _temporary: Some(temporary), ..folder })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The records and state of the local backend.
+    pub fn local(&self) -> PathBuf {
+        self.path.join(LOCAL)
+    }
+
+    /// The state of the Kinesis backend, where that is not in DynamoDB.
+    pub fn gateway_state(&self) -> PathBuf {
+        self.path.join(GATEWAY_STATE)
+    }
+
+    /// The Kinesis backend's cache, emptied.
+    pub fn fresh_cache(&self) -> Result<PathBuf> {
+        let path = self.path.join(CACHE);
+        ignore_absent(fs::remove_dir_all(&path)).at(&path)?;
+        Ok(path)
+    }
+}
+
+pub fn ignore_absent(result: std::io::Result<()>) -> std::io::Result<()> {
+    result.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
+/// Makes a file's contents durable, or a folder's names.
+pub fn sync(path: &Path) -> Result<()> {
+    File::open(path).and_then(|file| file.sync_all()).at(path)
+}
+
+fn check_format(folder: &Path) -> Result<()> {
+    let path = folder.join("format");
+    match fs::read_to_string(&path) {
+        Ok(found) if found.trim() == FORMAT => Ok(()),
+        Ok(found) => Err(Error::Unreadable(format!(
+            "{} says '{}', and this release reads only '{FORMAT}'",
+            path.display(),
+            found.trim().escape_debug()
+        ))),
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            // These get cleaned up later, so somebody else's folder of the same name must not be taken over.
+            if let Some(name) = [LOCAL, GATEWAY_STATE, CACHE].iter().find(|name| folder.join(name).exists()) {
+                let folder = folder.display();
+                return Err(Error::Failed(format!("{folder} holds '{name}' but is not a shardgate data folder")));
+            }
+            let mut file = NamedTempFile::new_in(folder).at(folder)?;
+            writeln!(file, "{FORMAT}").and_then(|()| file.as_file().sync_all()).at(&path)?;
+            file.persist(&path).map_err(|error| error.error).at(&path)?;
+            sync(folder)
+        }
+        Err(error) => Err(error).at(&path),
+    }
+}
