@@ -1,0 +1,163 @@
+//! Drives one group: delivers its replies, runs its timers and saves its changes in order.
+
+use std::collections::{HashMap, VecDeque};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot};
+use tokio::time::{Instant, timeout_at};
+
+use super::GroupError;
+use super::classic::{ClassicGroup, Joined, Membership, Reply, Synced, Waiter};
+use super::saved::{CommitChange, Commits, Saved};
+use crate::error::Result;
+
+/// A group with neither members nor commits is still listed for this long, as in Kafka.
+const VACANT_LIFETIME: Duration = Duration::from_secs(600);
+
+pub(super) type Answer<T> = oneshot::Sender<Result<T, GroupError>>;
+
+pub(super) struct Group {
+    pub(super) inner: Mutex<Inner>,
+    has_work: Notify,
+    pub(super) deadline_moved: Notify,
+}
+
+#[derive(Default)]
+pub(super) struct Inner {
+    pub(super) classic: ClassicGroup,
+    /// Only what is durable.
+    pub(super) commits: Commits,
+    /// False until a member joins or an offset is committed, and again after deletion.
+    pub(super) exists: bool,
+    /// The group has left the coordinator's table. Whoever still finds it must look again.
+    pub(super) is_retired: bool,
+    pub(super) work: VecDeque<Work>,
+    pub(super) joins: HashMap<Waiter, Answer<Joined>>,
+    pub(super) syncs: HashMap<Waiter, Answer<Synced>>,
+    next_waiter: u64,
+}
+
+pub(super) enum Work {
+    Commit(Vec<CommitChange>, Answer<()>),
+    Membership(Membership),
+    Delete(Answer<()>),
+}
+
+impl Inner {
+    pub(super) fn restore(classic: ClassicGroup, commits: Commits) -> Self {
+        Self { classic, commits, exists: true, ..Self::default() }
+    }
+
+    pub(super) fn new_waiter(&mut self) -> Waiter {
+        self.next_waiter += 1;
+        Waiter(self.next_waiter)
+    }
+
+    fn is_unused(&self) -> bool {
+        self.classic.is_vacant() && self.commits.is_empty() && self.work.is_empty()
+    }
+}
+
+impl Group {
+    pub(super) fn new(inner: Inner) -> Self {
+        Self { inner: Mutex::new(inner), has_work: Notify::new(), deadline_moved: Notify::new() }
+    }
+
+    /// Acts on what the state machine has put out. Call it after every change.
+    pub(super) fn follow_up(&self, inner: &mut Inner) {
+        for reply in inner.classic.take_replies() {
+            // A client that has hung up no longer listens.
+            match reply {
+                Reply::Joined(waiter, joined) => drop(inner.joins.remove(&waiter).map(|answer| answer.send(joined))),
+                Reply::Synced(waiter, synced) => drop(inner.syncs.remove(&waiter).map(|answer| answer.send(synced))),
+            }
+        }
+        if let Some(membership) = inner.classic.take_membership_to_save() {
+            inner.work.retain(|work| !matches!(work, Work::Membership(_)));
+            inner.work.push_back(Work::Membership(membership));
+        }
+        if !inner.work.is_empty() {
+            self.has_work.notify_one();
+        }
+    }
+
+    /// Runs until the group is unused. `retire` takes it out of the table, under the group's lock.
+    pub(super) async fn run(&self, saved: Saved, retire: impl FnOnce()) {
+        tokio::select! {
+            () = self.keep_saving(saved, retire) => {}
+            () = self.keep_time() => {}
+        }
+    }
+
+    async fn keep_time(&self) {
+        loop {
+            let deadline = self.inner.lock().classic.next_deadline();
+            let Some(deadline) = deadline else {
+                self.deadline_moved.notified().await;
+                continue;
+            };
+            if timeout_at(deadline.into(), self.deadline_moved.notified()).await.is_err() {
+                let mut inner = self.inner.lock();
+                inner.classic.handle_timeout(Instant::now().into_std());
+                self.follow_up(&mut inner);
+            }
+        }
+    }
+
+    async fn keep_saving(&self, mut saved: Saved, retire: impl FnOnce()) {
+        loop {
+            let work = self.inner.lock().work.pop_front();
+            match work {
+                Some(Work::Commit(changes, answer)) => self.commit(&mut saved, changes, answer).await,
+                Some(Work::Membership(membership)) => {
+                    if let Err(error) = saved.save_membership(membership).await {
+                        tracing::warn!("a group's members will have to join again after a restart: {error}");
+                    }
+                }
+                Some(Work::Delete(answer)) => {
+                    let deleted = saved.delete().await;
+                    let mut inner = self.inner.lock();
+                    inner.commits = saved.commits();
+                    inner.exists = deleted.is_err() || !inner.is_unused();
+                    drop(answer.send(deleted.map_err(GroupError::from)));
+                }
+                None => {
+                    let patience = if self.inner.lock().exists { VACANT_LIFETIME } else { Duration::from_secs(1) };
+                    let is_idle = tokio::time::timeout(patience, self.has_work.notified()).await.is_err();
+                    if is_idle && self.inner.lock().is_unused() && saved.delete().await.is_ok() {
+                        let mut inner = self.inner.lock();
+                        if inner.is_unused() {
+                            inner.is_retired = true;
+                            return retire();
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    /// Saves this commit together with those queued right behind it.
+    async fn commit(&self, saved: &mut Saved, mut changes: Vec<CommitChange>, answer: Answer<()>) {
+        let mut answers = vec![answer];
+        while let Some(Work::Commit(more, answer)) =
+            self.inner.lock().work.pop_front_if(|w| matches!(w, Work::Commit(..)))
+        {
+            changes.extend(more);
+            answers.push(answer);
+        }
+        let result: Result<()> = saved.save_commits(&changes).await;
+        let mut inner = self.inner.lock();
+        match result {
+            Ok(()) => changes.into_iter().for_each(|(partition, commit)| match commit {
+                Some(commit) => drop(inner.commits.insert(partition, commit)),
+                None => drop(inner.commits.remove(&partition)),
+            }),
+            Err(_) => inner.commits = saved.commits(),
+        }
+        drop(inner);
+        for answer in answers {
+            drop(answer.send(result.clone().map_err(GroupError::from)));
+        }
+    }
+}

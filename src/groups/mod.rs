@@ -1,0 +1,240 @@
+//! The group coordinator: who is in each consumer group, and how far the group has read.
+
+pub mod classic;
+mod error;
+mod group;
+mod saved;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use dashmap::DashMap;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::sync::oneshot;
+
+use self::classic::{ClassicGroup, Identity, Join, Joined, Membership, Phase, Sync, Synced};
+pub use self::error::GroupError;
+use self::group::{Answer, Group, Inner, Work};
+pub use self::saved::{Commit, CommitChange, Commits};
+use self::saved::{GROUPS, GroupRecord, Saved};
+use crate::error::Error;
+use crate::state::State;
+use crate::tasks::Tasks;
+use crate::types::TopicId;
+
+/// DynamoDB allows 1,024 bytes in the key that holds a group id.
+const MAX_ID_BYTES: usize = 1000;
+const MAX_GROUPS: usize = 100_000;
+const CONCURRENT_LOADS: usize = 32;
+
+type Result<T, E = GroupError> = std::result::Result<T, E>;
+
+pub struct Groups {
+    table: Arc<DashMap<String, Arc<Group>>>,
+    state: State,
+    tasks: Tasks,
+}
+
+/// A request that has its place in the group's order, and whose answer is still to come.
+pub struct Pending<T>(Result<oneshot::Receiver<Result<T>>>);
+
+#[derive(Debug, Clone)]
+pub struct Listing {
+    pub id: String,
+    pub protocol_type: String,
+    pub phase: Phase,
+}
+
+impl<T> Pending<T> {
+    pub async fn wait(self) -> Result<T> {
+        self.0?.await.unwrap_or_else(|_| Err(Error::Unavailable("shardgate is stopping".into()).into()))
+    }
+}
+
+impl Groups {
+    pub async fn load(state: State, tasks: Tasks) -> Result<Self, Error> {
+        let groups = Self { table: Arc::default(), state, tasks };
+        let load = async |(id, record): (String, crate::state::Item<GroupRecord>)| {
+            let saved = Saved::load(groups.state.clone(), id.clone()).await?;
+            let inner = Inner::restore(ClassicGroup::restore(record.value.classic, now()), saved.commits());
+            groups.table.insert(id.clone(), groups.start(id, inner, saved));
+            Ok::<_, Error>(())
+        };
+        let records = groups.state.load_all(GROUPS).await?;
+        stream::iter(records).map(load).buffer_unordered(CONCURRENT_LOADS).try_collect::<()>().await?;
+        Ok(groups)
+    }
+
+    pub fn join(&self, id: &str, join: Join) -> Pending<Joined> {
+        let may_create = join.member_id.is_empty();
+        self.request(id, may_create, GroupError::UnknownMember, |group, inner, answer| {
+            check_member_group(id)?;
+            let waiter = inner.new_waiter();
+            inner.joins.insert(waiter, answer);
+            inner.classic.handle_join(now(), waiter, join);
+            inner.exists |= !inner.classic.is_vacant();
+            group.deadline_moved.notify_one();
+            Ok(())
+        })
+    }
+
+    pub fn sync(&self, id: &str, sync: &Sync<'_>) -> Pending<Synced> {
+        self.request(id, false, missing_member(id), |group, inner, answer| {
+            let waiter = inner.new_waiter();
+            inner.syncs.insert(waiter, answer);
+            inner.classic.handle_sync(now(), waiter, sync);
+            group.deadline_moved.notify_one();
+            Ok(())
+        })
+    }
+
+    pub fn heartbeat(&self, id: &str, identity: Identity<'_>) -> Result<()> {
+        self.with(id, false, missing_member(id), |_, inner| inner.classic.handle_heartbeat(now(), identity))
+    }
+
+    pub fn leave(&self, id: &str, member_id: &str, instance_id: Option<&str>) -> Result<()> {
+        self.with(id, false, missing_member(id), |group, inner| {
+            group.deadline_moved.notify_one();
+            inner.classic.handle_leave(now(), member_id, instance_id)
+        })
+    }
+
+    pub fn commit(&self, id: &str, identity: Identity<'_>, changes: Vec<CommitChange>) -> Pending<()> {
+        self.request(id, identity.generation < 0, GroupError::NotFound, |_, inner, answer| {
+            inner.classic.handle_commit(now(), identity)?;
+            inner.exists = true;
+            inner.work.push_back(Work::Commit(changes, answer));
+            Ok(())
+        })
+    }
+
+    /// Deletes the commits that `select` picks, given the group's members.
+    pub fn delete_commits(
+        &self,
+        id: &str,
+        select: impl FnOnce(Membership) -> Result<Vec<CommitChange>>,
+    ) -> Pending<()> {
+        self.request(id, false, GroupError::NotFound, |_, inner, answer| {
+            inner.work.push_back(Work::Commit(select(inner.classic.membership())?, answer));
+            Ok(())
+        })
+    }
+
+    pub fn delete(&self, id: &str) -> Pending<()> {
+        self.request(id, false, GroupError::NotFound, |_, inner, answer| {
+            if inner.classic.phase() != Phase::Empty {
+                return Err(GroupError::NotEmpty);
+            }
+            inner.classic = ClassicGroup::default();
+            inner.work.push_back(Work::Delete(answer));
+            Ok(())
+        })
+    }
+
+    /// Drops every group's commits on a deleted topic. Nobody waits: the id will never be read again.
+    pub fn forget_topic(&self, topic: TopicId) {
+        for group in self.all() {
+            let mut inner = group.1.inner.lock();
+            let changes: Vec<_> = inner.commits.keys().filter(|key| key.0 == topic).map(|&key| (key, None)).collect();
+            if !changes.is_empty() {
+                inner.work.push_back(Work::Commit(changes, oneshot::channel().0));
+                group.1.follow_up(&mut inner);
+            }
+        }
+    }
+
+    /// A group that does not exist has no commits.
+    pub fn read_commits<T>(&self, id: &str, read: impl FnOnce(&Commits) -> T) -> T {
+        match self.table.get(id).map(|group| group.clone()) {
+            Some(group) => read(&group.inner.lock().commits),
+            None => read(&Commits::new()),
+        }
+    }
+
+    pub fn describe(&self, id: &str) -> Result<(Phase, Membership)> {
+        self.with(id, false, GroupError::NotFound, |_, inner| Ok((inner.classic.phase(), inner.classic.membership())))
+    }
+
+    pub fn list(&self) -> Vec<Listing> {
+        let listing = |(id, group): (String, Arc<Group>)| {
+            let inner = group.inner.lock();
+            let (protocol_type, phase) = (inner.classic.protocol_type().into(), inner.classic.phase());
+            inner.exists.then_some(Listing { id, protocol_type, phase })
+        };
+        self.all().into_iter().filter_map(listing).collect()
+    }
+
+    /// A group's lock is never taken while the table's is held.
+    fn all(&self) -> Vec<(String, Arc<Group>)> {
+        self.table.iter().map(|entry| (entry.key().clone(), entry.value().clone())).collect()
+    }
+
+    fn request<T>(
+        &self,
+        id: &str,
+        may_create: bool,
+        missing: GroupError,
+        act: impl FnOnce(&Group, &mut Inner, Answer<T>) -> Result<()>,
+    ) -> Pending<T> {
+        let (answer, receiver) = oneshot::channel();
+        Pending(self.with(id, may_create, missing, |group, inner| act(group, inner, answer)).map(|()| receiver))
+    }
+
+    fn with<T>(
+        &self,
+        id: &str,
+        may_create: bool,
+        missing: GroupError,
+        act: impl FnOnce(&Group, &mut Inner) -> Result<T>,
+    ) -> Result<T> {
+        loop {
+            let found = self.table.get(id).map(|group| group.clone());
+            let group = match found {
+                Some(group) => group,
+                None if may_create => self.create(id)?,
+                None => return Err(missing),
+            };
+            let mut inner = group.inner.lock();
+            if inner.is_retired {
+                continue;
+            }
+            if !inner.exists && !may_create {
+                return Err(missing);
+            }
+            let result = act(&group, &mut inner);
+            group.follow_up(&mut inner);
+            return result;
+        }
+    }
+
+    fn create(&self, id: &str) -> Result<Arc<Group>> {
+        if id.len() > MAX_ID_BYTES {
+            return Err(GroupError::InvalidId);
+        }
+        if self.table.len() >= MAX_GROUPS {
+            return Err(GroupError::Full);
+        }
+        let start = || self.start(id.into(), Inner::default(), Saved::new(self.state.clone(), id.into()));
+        Ok(self.table.entry(id.into()).or_insert_with(start).clone())
+    }
+
+    fn start(&self, id: String, inner: Inner, saved: Saved) -> Arc<Group> {
+        let (group, table) = (Arc::new(Group::new(inner)), self.table.clone());
+        let driven = group.clone();
+        self.tasks.spawn(async move { driven.run(saved, || drop(table.remove(&id))).await });
+        group
+    }
+}
+
+/// Offsets may be committed under the empty id, but nobody may join it.
+fn check_member_group(id: &str) -> Result<()> {
+    if id.is_empty() { Err(GroupError::InvalidId) } else { Ok(()) }
+}
+
+fn missing_member(id: &str) -> GroupError {
+    check_member_group(id).err().unwrap_or(GroupError::UnknownMember)
+}
+
+fn now() -> Instant {
+    tokio::time::Instant::now().into_std()
+}

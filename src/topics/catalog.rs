@@ -1,0 +1,54 @@
+//! The topics that exist now, by name and by id.
+
+use std::sync::Arc;
+
+use dashmap::DashMap;
+
+use super::Topic;
+use crate::types::TopicId;
+
+/// Holds snapshots. A change to a topic replaces its snapshot.
+#[derive(Default)]
+pub struct Catalog {
+    by_name: DashMap<String, Arc<Topic>>,
+    by_id: DashMap<TopicId, Arc<Topic>>,
+}
+
+impl Catalog {
+    pub fn get(&self, name: &str) -> Option<Arc<Topic>> {
+        self.by_name.get(name).map(|topic| topic.clone())
+    }
+
+    pub fn get_by_id(&self, id: TopicId) -> Option<Arc<Topic>> {
+        self.by_id.get(&id).map(|topic| topic.clone())
+    }
+
+    /// In order of name.
+    pub fn all(&self) -> Vec<Arc<Topic>> {
+        let mut topics: Vec<_> = self.by_name.iter().map(|topic| topic.clone()).collect();
+        topics.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        topics
+    }
+
+    pub fn partition_count(&self) -> u32 {
+        self.by_id.iter().map(|topic| topic.partitions).sum()
+    }
+
+    pub fn publish(&self, topic: Topic) {
+        let topic = Arc::new(topic);
+        self.by_id.insert(topic.id, topic.clone());
+        self.by_name.insert(topic.name.clone(), topic);
+    }
+
+    pub fn withdraw(&self, id: TopicId) {
+        if let Some((_, topic)) = self.by_id.remove(&id) {
+            self.by_name.remove(&topic.name);
+        }
+    }
+
+    /// Lets go of every topic. Their stores refer back to the catalog, so nothing else would free them.
+    pub fn clear(&self) {
+        self.by_name.clear();
+        self.by_id.clear();
+    }
+}

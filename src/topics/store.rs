@@ -1,0 +1,156 @@
+//! What a backend provides: a place for each topic's records, and the means to make more.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::sync::{Notify, oneshot};
+use tokio::time::{Instant, timeout_at};
+
+use super::settings::Settings;
+use crate::batch::ValidBatch;
+use crate::error::{Error, Result};
+use crate::log::{Extent, ReadLimit};
+use crate::store::{Durability, Store, Ticket};
+use crate::types::{Offset, PartitionId, Timestamp};
+
+/// A backend publishes its topics, and each change to them, in the [`super::Catalog`].
+///
+/// Calls that change a topic never overlap for one name, and are never cancelled.
+#[async_trait]
+pub trait Backend: Send + Sync {
+    /// Refuses what [`Self::create`] is bound to refuse.
+    fn check(&self, spec: &TopicSpec) -> Result<()>;
+
+    async fn create(&self, spec: TopicSpec) -> Result<()>;
+
+    /// Takes on the existing stream that a mapping gives this topic. Returns whether there is one.
+    async fn adopt(&self, _topic: &str) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// The topics that mappings give to existing streams.
+    async fn adoptable(&self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// Waits until reads show every write that has been acknowledged.
+    async fn await_acknowledged(&self) {}
+
+    /// Why a client could not produce and consume now. Empty if it could.
+    fn obstacles(&self) -> Vec<String>;
+}
+
+#[derive(Debug, Clone)]
+pub struct TopicSpec {
+    pub name: String,
+    pub partitions: u32,
+    pub shards: u32,
+    pub settings: Settings,
+}
+
+/// The records of one topic. Every partition passed in is one that the catalog has published.
+#[async_trait]
+pub trait TopicStore: Send + Sync {
+    /// Takes a batch's place in the partition's order at once. The receipt waits for the rest.
+    fn write(&self, partition: PartitionId, batch: ValidBatch, options: &WriteOptions) -> Result<Receipt>;
+
+    /// Never waits. If the records are not at hand yet, the slice is empty and a watcher is woken when they are.
+    fn read(&self, partition: PartitionId, offset: Offset, limit: ReadLimit) -> Result<Slice>;
+
+    /// Has `waiter` notified when a read of the partition may give something new.
+    fn watch(&self, partition: PartitionId, waiter: &Arc<Notify>);
+
+    fn start(&self, partition: PartitionId) -> Result<Offset>;
+
+    /// Waits until the end is known.
+    async fn bounds(&self, partition: PartitionId) -> Result<Bounds>;
+
+    /// An offset before which no record is as late as `time`. None if no record at all is.
+    async fn skip_earlier(&self, partition: PartitionId, time: Timestamp) -> Result<Option<Offset>>;
+
+    async fn max_timestamp(&self, partition: PartitionId) -> Result<Option<Timestamp>>;
+
+    fn size_bytes(&self, partition: PartitionId) -> u64;
+
+    /// Moves the log start up to `offset`, which is not past the end.
+    async fn delete_records(&self, partition: PartitionId, offset: Offset) -> Result<()>;
+
+    /// Refuses what [`Self::configure`] is bound to refuse.
+    fn check_settings(&self, _settings: &Settings) -> Result<()> {
+        Ok(())
+    }
+
+    async fn configure(&self, settings: Settings) -> Result<()>;
+
+    async fn grow(&self, partitions: u32) -> Result<()>;
+
+    async fn delete(&self) -> Result<()>;
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Bounds {
+    pub start: Offset,
+    pub end: Offset,
+}
+
+#[derive(Debug)]
+pub struct Slice {
+    pub bounds: Bounds,
+    pub extent: Option<Extent>,
+}
+
+#[derive(Debug, Clone)]
+pub struct WriteOptions {
+    pub durability: Durability,
+    pub deadline: Instant,
+    pub pipeline: Pipeline,
+}
+
+/// The writes that one connection sends without waiting for replies.
+///
+/// Once one is refused in a way that invites a retry, the pipeline is broken and none of its unsent
+/// writes is accepted. Otherwise they would overtake the retry.
+#[derive(Debug, Clone, Default)]
+pub struct Pipeline(Arc<AtomicBool>);
+
+impl Pipeline {
+    pub fn is_broken(&self) -> bool {
+        self.0.load(Ordering::Acquire)
+    }
+
+    /// Passes `error` through, and breaks the pipeline if the client will retry.
+    pub fn refuse(&self, error: Error) -> Error {
+        self.0.fetch_or(error.is_transient(), Ordering::AcqRel);
+        error
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Written {
+    pub offset: Offset,
+    pub log_start: Offset,
+    /// How long the write was held back by the backend's rate limits.
+    pub throttled: Duration,
+}
+
+/// A write that has its place in the order, and whose outcome is still to come.
+pub enum Receipt {
+    Journaled { store: Arc<Store>, ticket: Ticket, written: Written },
+    Queued(oneshot::Receiver<Result<Written>>),
+}
+
+impl Receipt {
+    pub async fn wait(self, options: &WriteOptions) -> Result<Written> {
+        match self {
+            Self::Journaled { store, ticket, written } => {
+                store.settle(ticket, options.durability).await.map(|()| written)
+            }
+            Self::Queued(outcome) => match timeout_at(options.deadline, outcome).await {
+                Ok(Ok(outcome)) => outcome,
+                _ => Err(options.pipeline.refuse(Error::TimedOut("Kinesis has not confirmed the write yet".into()))),
+            },
+        }
+    }
+}
