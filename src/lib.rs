@@ -1,3 +1,5 @@
+pub mod aws;
+pub mod backend;
 pub mod batch;
 pub mod blocking;
 pub mod clock;

@@ -1,0 +1,108 @@
+//! Reads a shard with GetRecords, within a share of the calls that all its readers must divide.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::marks::{EXPIRY_MARGIN, Mark};
+use super::numbering::Position;
+use super::shard::Shard;
+use super::topic::KinesisTopic;
+use crate::aws::kinesis::{Page, StartAt};
+use crate::aws::{AwsError, Kind};
+use crate::types::Timestamp;
+
+/// Arrival times are not in order, and the gateway's clock is not AWS's. Reading from a time starts this much earlier.
+const TIME_SLACK: Duration = Duration::from_secs(120);
+const ATTEMPTS: u32 = 5;
+const BACKOFF: Duration = Duration::from_millis(200);
+
+/// Spaces out the GetRecords calls on one shard, in the order they ask. Two may go back to back.
+pub struct Budget {
+    interval: Duration,
+    next_free: Mutex<Instant>,
+}
+
+impl Budget {
+    pub fn new(calls_per_second: u32) -> Self {
+        Self { interval: Duration::from_secs(1) / calls_per_second, next_free: Mutex::new(Instant::now()) }
+    }
+
+    async fn spend(&self) {
+        let (now, wait) = {
+            let (now, mut next_free) = (Instant::now(), self.next_free.lock());
+            let wait = next_free.saturating_duration_since(now + self.interval);
+            *next_free = now.max(*next_free) + self.interval;
+            (now, wait)
+        };
+        if !wait.is_zero() {
+            sleep_until(now + wait).await;
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Poller {
+    iterator: Option<String>,
+}
+
+impl Poller {
+    /// The next page. It may begin with records that are not past `reached`, where the caller stands.
+    ///
+    /// Throttling is waited out. Other passing errors are tried a few times.
+    pub async fn next(
+        &mut self,
+        topic: &KinesisTopic,
+        shard: &Shard,
+        reached: &Mark,
+        limit: usize,
+    ) -> Result<Page, AwsError> {
+        let (mut failures, mut throttles) = (0, 0);
+        loop {
+            let error = match self.try_next(topic, shard, reached, limit).await {
+                Ok(page) => return Ok(page),
+                Err(error) => error,
+            };
+            match error.kind {
+                Kind::Throttled => throttles += 1,
+                _ => failures += 1,
+            }
+            if error.kind == Kind::ExpiredIterator {
+                self.iterator = None;
+            } else if !error.kind.is_transient() {
+                return Err(error);
+            }
+            if failures == ATTEMPTS || throttles == ATTEMPTS * 8 {
+                return Err(error);
+            }
+            sleep(BACKOFF.mul_f64(0.5 + fastrand::f64()) * (failures + throttles).min(ATTEMPTS)).await;
+        }
+    }
+
+    async fn try_next(
+        &mut self,
+        topic: &KinesisTopic,
+        shard: &Shard,
+        reached: &Mark,
+        limit: usize,
+    ) -> Result<Page, AwsError> {
+        let iterator = match &mut self.iterator {
+            Some(iterator) => iterator,
+            None => self.iterator.insert(topic.stream.iterator(shard.id(), &start_at(topic, reached)).await?),
+        };
+        shard.budget.spend().await;
+        topic.stream.read(iterator, limit).await
+    }
+}
+
+/// Where to ask Kinesis to start, so that nothing past `reached` is missed.
+pub fn start_at(topic: &KinesisTopic, reached: &Mark) -> StartAt {
+    match &reached.state.position {
+        Position::From(Timestamp(0)) => StartAt::Oldest,
+        Position::From(time) => StartAt::Time(*time - TIME_SLACK),
+        // AWS does not say what it does with the number of an expired record.
+        Position::After(_) if reached.state.clock <= topic.horizon() + EXPIRY_MARGIN => StartAt::Oldest,
+        Position::After(sequence) => StartAt::After(sequence.clone()),
+    }
+}

@@ -1,0 +1,216 @@
+//! Binds topics to streams and takes them apart again. Each step can be repeated after a crash.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use aws_sdk_kinesis::types::StreamStatus;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::time::{Instant, sleep};
+
+use super::Shared;
+use super::marks::{EXPIRY_MARGIN, Marks};
+use super::record::{Binding, Creation, DELETED, Plan, SavedShard, TopicRecord, starts_space};
+use super::topic::KinesisTopic;
+use crate::aws::Kind;
+use crate::aws::kinesis::{Facts, ListedShard, Stream};
+use crate::error::{Error, Result};
+use crate::format::DEFAULT_RECORD_BYTES;
+use crate::layout::{HashRange, Layout};
+use crate::state::{Expect, Key};
+use crate::topics::settings::Settings;
+use crate::types::{Timestamp, TopicId};
+
+const MIN_RETENTION_HOURS: u64 = 24;
+const MAX_RETENTION_HOURS: u64 = 8760;
+
+const STREAM_PATIENCE: Duration = Duration::from_secs(600);
+const FIRST_POLL: Duration = Duration::from_millis(50);
+const MAX_POLL: Duration = Duration::from_secs(2);
+
+/// A stream that appeared this near the time the gateway asked for it is the gateway's own.
+const OWNERSHIP_WINDOW: Duration = Duration::from_secs(15 * 60);
+const CONCURRENT_SAVES: usize = 16;
+
+/// The retention that a stream needs for a topic with these settings.
+pub fn stream_retention(settings: &Settings) -> Result<Duration> {
+    let hours = settings.retention.map(|retention| retention.as_millis().div_ceil(3_600_000) as u64);
+    let too_long = || Error::InvalidSetting("retention.ms is over the 365 days that a Kinesis stream can keep".into());
+    let hours = hours.filter(|&hours| hours <= MAX_RETENTION_HOURS).ok_or_else(too_long)?;
+    Ok(Duration::from_hours(hours.max(MIN_RETENTION_HOURS)))
+}
+
+/// Stands in until the stream has been described. With the longest retention, nothing is given up as expired.
+pub fn assumed_facts(binding: &Binding) -> Facts {
+    Facts {
+        identity: binding.identity.clone(),
+        status: StreamStatus::Updating,
+        retention: Duration::from_hours(MAX_RETENTION_HOURS),
+        max_record_bytes: DEFAULT_RECORD_BYTES,
+        is_on_demand: false,
+        ignores_hash_keys: false,
+    }
+}
+
+pub async fn set_retention(stream: &Stream, settings: &Settings) -> Result<Facts> {
+    let (facts, wanted) = (await_active(stream).await?, stream_retention(settings)?);
+    if facts.retention == wanted {
+        return Ok(facts);
+    }
+    stream.change_retention(facts.retention, wanted).await?;
+    await_active(stream).await
+}
+
+/// Describes the stream once it is neither being created nor being deleted.
+pub async fn describe_settled(stream: &Stream) -> Result<Option<Facts>> {
+    describe_until(stream, |status| matches!(status, StreamStatus::Active | StreamStatus::Updating)).await
+}
+
+/// Opens the topic that a record describes, after carrying out its plan if it is only planned.
+pub async fn open(shared: &Arc<Shared>, name: &str, record: TopicRecord) -> Result<()> {
+    let binding = match record {
+        TopicRecord::Bound(binding) => binding,
+        TopicRecord::Planned(plan) => bind(shared, name, plan).await?,
+    };
+    KinesisTopic::open(shared.clone(), name.into(), binding).await.map(drop)
+}
+
+pub async fn delete(topic: &KinesisTopic) -> Result<()> {
+    let shared = &topic.shared;
+    // If the stream is gone or is a new one, only the topic is left to delete.
+    if topic.describe_own_stream().await?.is_ok() {
+        if !topic.binding().is_owned {
+            let stream = &topic.stream.name;
+            return Err(Error::Refused(format!(
+                "shardgate did not create stream '{stream}', and never deletes such a one"
+            )));
+        }
+        await_active(&topic.stream).await?;
+        topic.stream.delete().await?;
+    }
+    shared.state.save(&Key::new(DELETED, topic.id.to_string()), &topic.id, Expect::Anything).await?;
+    shared.state.delete(&TopicRecord::key(&topic.name), Expect::Anything).await?;
+    topic.close();
+    shared.tasks.spawn(purge(shared.clone(), topic.id));
+    Ok(())
+}
+
+/// Removes the items of a deleted topic. What is left after a failure goes at the next start.
+pub async fn purge(shared: Arc<Shared>, topic: TopicId) {
+    let purge = async {
+        for (_, shard) in shared.state.load_all::<SavedShard>(&SavedShard::space(topic)).await? {
+            Marks::new(shared.state.clone(), topic, shard.value.id).delete_before(u64::MAX).await?;
+        }
+        for space in [SavedShard::space(topic), starts_space(topic)] {
+            shared.state.delete_until(&space, |_| false).await?;
+        }
+        shared.state.delete(&Key::new(DELETED, topic.to_string()), Expect::Anything).await
+    };
+    if let Err(error) = purge.await {
+        tracing::warn!("cannot remove the saved state of a deleted topic: {error}");
+    }
+}
+
+async fn bind(shared: &Shared, name: &str, mut plan: Plan) -> Result<Binding> {
+    let (stream, key) = (shared.kinesis.stream(&plan.stream), TopicRecord::key(name));
+    let facts = match prepare_stream(shared, &stream, &key, &mut plan).await {
+        Ok(facts) => facts,
+        Err(error) => {
+            // Unless a stream was made, or may yet appear, the name is free again.
+            if !matches!(error, Error::TimedOut(_)) && (plan.creation.is_none() || stream.describe().await == Ok(None))
+            {
+                shared.state.delete(&key, Expect::Anything).await?;
+            }
+            return Err(error);
+        }
+    };
+    let mut roots = oldest_shards(&stream.list_shards().await?);
+    roots.sort_unstable_by_key(|shard| shard.keys);
+    let ranges: Vec<HashRange> = roots.iter().map(|shard| shard.keys).collect();
+    if !HashRange::tile(&ranges) {
+        return Err(Error::Unavailable(format!("the shards of stream '{}' are changing", stream.name)));
+    }
+    let layout = Layout::new(&ranges, plan.partitions.unwrap_or(ranges.len() as u32));
+
+    shared.state.delete_until(&SavedShard::space(plan.id), |_| false).await?;
+    let save = async |root: ListedShard| {
+        let saved = SavedShard::new(root.id, root.keys, &layout);
+        shared.state.save(&saved.key(plan.id), &saved, Expect::Anything).await.map(drop)
+    };
+    let saves: Vec<_> = roots.into_iter().map(save).collect();
+    stream::iter(saves).buffer_unordered(CONCURRENT_SAVES).try_collect::<()>().await?;
+
+    // Numbering must start where it can be repeated, which is some way inside retention.
+    let earliest = shared.clock.now() - facts.retention + EXPIRY_MARGIN * 2;
+    let binding = Binding {
+        id: plan.id,
+        stream: plan.stream,
+        is_owned: plan.creation.is_some(),
+        overrides: plan.overrides,
+        layout,
+        start: if facts.identity.created > earliest { Timestamp(0) } else { earliest },
+        identity: facts.identity,
+        wanted_partitions: 0,
+    };
+    let replace_plan = |record| match record {
+        Some(TopicRecord::Planned(Plan { id, .. })) if id == binding.id => Ok(TopicRecord::Bound(binding.clone())),
+        _ => Err(Error::Conflict),
+    };
+    shared.state.update(&key, replace_plan).await?;
+    Ok(binding)
+}
+
+async fn prepare_stream(shared: &Shared, stream: &Stream, key: &Key, plan: &mut Plan) -> Result<Facts> {
+    let Some(Creation { shards, asked_at }) = plan.creation else { return await_active(stream).await };
+    match describe_settled(stream).await? {
+        Some(Facts { identity, .. })
+            if identity.created.since(asked_at).max(asked_at.since(identity.created)) > OWNERSHIP_WINDOW =>
+        {
+            plan.creation = None;
+            return Err(foreign_stream(stream));
+        }
+        Some(_) => {}
+        None => {
+            plan.creation = Some(Creation { shards, asked_at: shared.clock.now() });
+            shared.state.save(key, &TopicRecord::Planned(plan.clone()), Expect::Anything).await?;
+            match stream.create(shards).await {
+                // The SDK's retry finds the stream that its first attempt made.
+                Err(error) if error.kind == Kind::InUse => {}
+                Err(error) if error.kind == Kind::Throttled => return Err(Error::Refused(error.message)),
+                created => created?,
+            }
+        }
+    }
+    set_retention(stream, &Settings::new(plan.overrides.clone())?).await
+}
+
+pub fn foreign_stream(stream: &Stream) -> Error {
+    Error::Refused(format!("stream '{}' exists and was not created by shardgate: add a mapping to use it", stream.name))
+}
+
+/// The shards that have no listed ancestor.
+fn oldest_shards(listed: &[ListedShard]) -> Vec<ListedShard> {
+    let closed: Vec<_> = listed.iter().filter(|shard| !shard.is_open).collect();
+    let has_ancestor =
+        |shard: &ListedShard| closed.iter().any(|other| other.id < shard.id && other.keys.overlaps(shard.keys));
+    listed.iter().filter(|shard| !has_ancestor(shard)).cloned().collect()
+}
+
+async fn await_active(stream: &Stream) -> Result<Facts> {
+    let facts = describe_until(stream, |status| *status == StreamStatus::Active).await?;
+    facts.ok_or_else(|| Error::Failed(format!("stream '{}' does not exist", stream.name)))
+}
+
+/// Returns at once if the stream does not exist.
+async fn describe_until(stream: &Stream, is_done: impl Fn(&StreamStatus) -> bool) -> Result<Option<Facts>> {
+    let (began, mut pause) = (Instant::now(), FIRST_POLL);
+    loop {
+        match stream.describe().await? {
+            Some(facts) if !is_done(&facts.status) && began.elapsed() > STREAM_PATIENCE => {
+                return Err(Error::TimedOut(format!("stream '{}' is still {}", stream.name, facts.status)));
+            }
+            Some(facts) if !is_done(&facts.status) => sleep(pause).await,
+            facts => return Ok(facts),
+        }
+        pause = pause.mul_f64(1.3).min(MAX_POLL);
+    }
+}

@@ -1,0 +1,272 @@
+//! Follows a shard's tip: numbers its records, fills the cache, confirms puts and saves marks.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::marks::{EXPIRY_MARGIN, Mark};
+use super::numbering::{Blocked, Numbered, Routes};
+use super::partition::Status;
+use super::poller::Poller;
+use super::record::Binding;
+use super::shard::Shard;
+use super::topic::KinesisTopic;
+use crate::aws::Kind;
+use crate::aws::kinesis::{MAX_PAGE_RECORDS, Page, ShardRecord};
+use crate::error::{Error, Result};
+use crate::types::Timestamp;
+
+const MARK_INTERVAL: Duration = Duration::from_secs(10);
+const MARK_BYTES: u64 = 8 << 20;
+/// An idle shard is marked too, or its last mark would age out of retention.
+const IDLE_MARK_INTERVAL: Duration = Duration::from_secs(15 * 60);
+/// A mark has to hold the pieces of unfinished batches, so it waits this many intervals for there to be none.
+const UNFINISHED_PATIENCE: u32 = 6;
+
+const IDLE_POLL_INTERVAL: Duration = Duration::from_secs(1);
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+const STOPPED_RETRY_INTERVAL: Duration = Duration::from_secs(5);
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
+
+struct Reader<'a> {
+    topic: &'a Arc<KinesisTopic>,
+    shard: &'a Arc<Shard>,
+    binding: Arc<Binding>,
+    routes: Routes,
+    /// The next mark, as it would be if it were saved now.
+    progress: Mark,
+    marked_at: Instant,
+    marked_up_to: Timestamp,
+    saving: Option<AbortOnDropHandle<Result<()>>>,
+    reported_at: Instant,
+}
+
+/// Reads the shard to its end. After any error it starts again from the newest saved mark.
+pub async fn run(topic: Arc<KinesisTopic>, shard: Arc<Shard>) {
+    let subject = topic.subject(&shard);
+    while let Err(error) = Reader::follow(&topic, &shard).await {
+        shard.trouble.report(&subject, &error);
+        if error.is_transient() {
+            sleep(RETRY_INTERVAL).await;
+        } else {
+            topic.set_status(topic.binding().layout.anchored_in(shard.saved.keys), &Status::Stopped(error));
+            sleep(STOPPED_RETRY_INTERVAL).await;
+        }
+    }
+    shard.trouble.clear(&subject);
+    topic.lineage_changed.notify_one();
+}
+
+impl<'a> Reader<'a> {
+    async fn follow(topic: &'a Arc<KinesisTopic>, shard: &'a Arc<Shard>) -> Result<()> {
+        topic.verify_stream().await?;
+        if let Some(newest) = shard.marks.newest().await? {
+            topic.note_mark(shard, newest);
+        }
+        let (binding, mut progress) = (topic.binding(), Mark::clone(&shard.newest()));
+        let (routes, marked_up_to, now) = (topic.routes(shard, &binding), progress.read_up_to, Instant::now());
+        progress.advance();
+        let mut reader = Self {
+            topic,
+            shard,
+            binding,
+            routes,
+            progress,
+            marked_at: now,
+            marked_up_to,
+            saving: None,
+            reported_at: now,
+        };
+        let mut poller = Poller::default();
+        while !reader.progress.is_final {
+            let asked_at = topic.shared.clock.now();
+            let page = reader.read(&mut poller).await?;
+            // Checked after the read, since records may have expired while it was held up.
+            if reader.progress.read_up_to <= topic.horizon() {
+                reader.jump().await?;
+                poller = Poller::default();
+                continue;
+            }
+            let is_at_tip = page.behind.is_zero() && !page.is_last && page.records.len() < MAX_PAGE_RECORDS;
+            let (numbered, blocked) = reader.number(&page.records).await;
+            if blocked.is_ok() {
+                reader.progress.is_final = page.is_last;
+                reader.progress.read_up_to =
+                    reader.progress.read_up_to.max(if is_at_tip { asked_at } else { reader.progress.state.clock });
+            }
+            reader.publish(numbered).await?;
+            blocked?;
+            reader.show_progress(&page, is_at_tip);
+            reader.mark_if_due().await?;
+            if is_at_tip && page.records.is_empty() && !topic.writer.awaits_read_back(&reader.routes.partitions) {
+                let _ = timeout(IDLE_POLL_INTERVAL, shard.has_news.notified()).await;
+            }
+        }
+        Ok(())
+    }
+
+    async fn read(&self, poller: &mut Poller) -> Result<Page> {
+        let error = match poller.next(self.topic, self.shard, &self.progress, MAX_PAGE_RECORDS).await {
+            Ok(page) => return Ok(page),
+            Err(error) => error,
+        };
+        if matches!(error.kind, Kind::NotFound | Kind::Invalid) {
+            self.topic.verify_stream().await?;
+            // A closed shard vanishes once all of its records have expired.
+            if !self.topic.stream.list_shards().await?.iter().any(|listed| listed.id == self.shard.id()) {
+                return Ok(Page { records: Vec::new(), behind: Duration::ZERO, is_last: true });
+            }
+        }
+        Err(error.into())
+    }
+
+    /// Numbers as many of the records as it can, and says what stopped it.
+    async fn number(&mut self, records: &[ShardRecord]) -> (Numbered, Result<()>) {
+        // A put in this page may be for a partition that was added while the page was read.
+        self.refresh_routes();
+        let mut numbered = Numbered::default();
+        for record in records {
+            if self.progress.state.position.is_before(record)
+                && let Err(error) = self.number_one(record, &mut numbered).await
+            {
+                return (numbered, Err(error));
+            }
+        }
+        (numbered, Ok(()))
+    }
+
+    async fn number_one(&mut self, record: &ShardRecord, numbered: &mut Numbered) -> Result<()> {
+        loop {
+            match self.progress.state.number(&self.routes, record, numbered) {
+                Ok(()) => break,
+                Err(Blocked::Dormant(key)) => {
+                    self.topic.change_binding(|binding| _ = binding.layout.wake(key)).await?;
+                    tracing::info!(
+                        "topic '{}' has a new partition, for records that Kinesis producers wrote",
+                        self.topic.name
+                    );
+                    self.refresh_routes();
+                }
+                Err(Blocked::UnknownVersion(version)) => {
+                    return Err(Error::Unreadable(format!(
+                        "record {} has an envelope of version {version}, from a later release: upgrade this gateway",
+                        record.sequence.0
+                    )));
+                }
+            }
+        }
+        self.progress.span.add(record);
+        Ok(())
+    }
+
+    async fn publish(&mut self, numbered: Numbered) -> Result<()> {
+        for batch in &numbered.batches {
+            self.topic.partition(batch.partition).append(batch, self.shard.id())?;
+        }
+        let (newest, state) = (self.shard.newest(), &self.progress.state);
+        if state.partitions.keys().any(|&partition| state.next_offset(partition) > newest.ceiling(partition)) {
+            self.mark_now().await?;
+        }
+        if !numbered.batches.is_empty() {
+            self.progress.state.partitions.iter().for_each(|(&id, state)| self.topic.partition(id).publish(state));
+        }
+        for put in numbered.puts.into_iter().filter(|put| put.id.epoch == self.topic.shared.epoch) {
+            let log_start = self.topic.partition(put.partition).start();
+            self.topic.writer.handle_read_back(put, log_start);
+        }
+        Ok(())
+    }
+
+    fn show_progress(&mut self, page: &Page, is_at_tip: bool) {
+        let partitions = || self.routes.partitions.iter().copied();
+        if self.shard.trouble.get().is_some() {
+            self.shard.trouble.clear(&self.topic.subject(self.shard));
+        }
+        if is_at_tip {
+            self.topic.set_status(partitions(), &Status::Live);
+            self.reported_at = Instant::now();
+        } else if self.reported_at.elapsed() >= PROGRESS_INTERVAL {
+            tracing::info!("{}: catching up, {} s behind", self.topic.subject(self.shard), page.behind.as_secs());
+            self.reported_at = Instant::now();
+        }
+    }
+
+    async fn mark_if_due(&mut self) -> Result<()> {
+        if self.progress.is_final {
+            return if self.shard.is_finished() { Ok(()) } else { self.mark_now().await };
+        }
+        if self.saving.as_ref().is_some_and(|saving| !saving.is_finished()) {
+            return Ok(());
+        }
+        self.await_saving().await?;
+        let Mark { span, state, read_up_to, .. } = &self.progress;
+        let patience = if state.has_unfinished_batch() { UNFINISHED_PATIENCE } else { 1 };
+        let waited = self.marked_at.elapsed();
+        if span.records > 0 && (waited >= MARK_INTERVAL * patience || span.bytes >= MARK_BYTES * u64::from(patience))
+            || read_up_to.since(self.marked_up_to) >= IDLE_MARK_INTERVAL
+        {
+            self.begin_mark();
+        }
+        Ok(())
+    }
+
+    async fn mark_now(&mut self) -> Result<()> {
+        self.await_saving().await?;
+        self.begin_mark();
+        self.await_saving().await
+    }
+
+    /// Saves in the background, so that a slow state store does not delay acknowledgements.
+    fn begin_mark(&mut self) {
+        self.progress.state.sweep();
+        self.progress.reserve_offsets();
+        let (topic, shard, mark) = (self.topic.clone(), self.shard.clone(), Arc::new(self.progress.clone()));
+        (self.marked_at, self.marked_up_to) = (Instant::now(), mark.read_up_to);
+        self.progress.advance();
+        self.saving = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+            loop {
+                match shard.marks.save(&mark).await {
+                    Err(Error::Unavailable(cause) | Error::TimedOut(cause)) => {
+                        tracing::warn!("{}: cannot save a mark: {cause}; trying again", topic.subject(&shard));
+                        sleep(RETRY_INTERVAL).await;
+                    }
+                    saved => return saved.map(|()| topic.note_mark(&shard, mark)),
+                }
+            }
+        })));
+    }
+
+    async fn await_saving(&mut self) -> Result<()> {
+        match self.saving.take() {
+            Some(saving) => saving.await.unwrap_or_else(|error| Err(Error::Unavailable(error.to_string()))),
+            None => Ok(()),
+        }
+    }
+
+    /// Records may have expired unread, or read and unmarked. Their number cannot be known, so offsets go on from
+    /// the ceiling, which none of them can have reached.
+    async fn jump(&mut self) -> Result<()> {
+        self.await_saving().await?;
+        let unread_for = self.topic.shared.clock.now().since(self.progress.read_up_to).as_secs() / 3600;
+        self.progress.jump_to(self.topic.horizon() + EXPIRY_MARGIN);
+        self.mark_now().await?;
+        let offsets: Vec<_> =
+            self.routes.partitions.iter().map(|&id| format!("{id}:{}", self.progress.state.next_offset(id))).collect();
+        tracing::error!(
+            "{}: records may have been lost: the shard went unread for {unread_for} hours, which reaches the stream's \
+             retention. Partitions go on at these offsets: {}",
+            self.topic.subject(self.shard),
+            offsets.join(" ")
+        );
+        Ok(())
+    }
+
+    fn refresh_routes(&mut self) {
+        let binding = self.topic.binding();
+        if !Arc::ptr_eq(&binding, &self.binding) {
+            (self.routes, self.binding) = (self.topic.routes(self.shard, &binding), binding);
+        }
+    }
+}

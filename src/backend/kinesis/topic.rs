@@ -1,0 +1,379 @@
+//! One topic on Kinesis: what its reader, writer and replays share, and what Kafka clients call.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use aws_sdk_kinesis::types::StreamStatus;
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use super::marks::{EXPIRY_MARGIN, Mark};
+use super::numbering::Routes;
+use super::partition::{Lookup, Partition, Status};
+use super::record::{Binding, TopicRecord, starts_space};
+use super::shard::Shard;
+use super::writer::Writer;
+use super::{Shared, provision, replay};
+use crate::aws::kinesis::{Facts, Stream};
+use crate::batch::ValidBatch;
+use crate::error::{Error, Result};
+use crate::format::Format;
+use crate::layout::{HashKey, HashRange};
+use crate::log::ReadLimit;
+use crate::tasks::Tasks;
+use crate::topics::settings::{RETENTION_MS, Settings};
+use crate::topics::{Bounds, Receipt, Slice, Topic, TopicStore, WriteOptions};
+use crate::types::{Offset, PartitionId, ShardId, Timestamp, TopicId};
+
+/// The readers of a stream all ask about it at once. They share an answer that is this fresh.
+const FACTS_LIFETIME: Duration = Duration::from_millis(400);
+const GROWTH_POLL: Duration = Duration::from_millis(100);
+
+pub struct KinesisTopic {
+    pub(super) shared: Arc<Shared>,
+    pub(super) id: TopicId,
+    pub(super) name: String,
+    pub(super) stream: Stream,
+    /// None for an adopted stream whose mapping names no format.
+    pub(super) format: Option<Format>,
+    pub(super) shards: RwLock<BTreeMap<ShardId, Arc<Shard>>>,
+    pub(super) writer: Writer,
+    pub(super) tasks: Tasks,
+    pub(super) lineage_changed: Notify,
+    pub(super) growth_failure: Mutex<Option<Error>>,
+    this: Weak<Self>,
+    view: RwLock<View>,
+    binding_turn: tokio::sync::Mutex<()>,
+    verified: tokio::sync::Mutex<Option<(Instant, Result<()>)>>,
+}
+
+struct View {
+    binding: Arc<Binding>,
+    facts: Facts,
+    settings: Settings,
+    partitions: Vec<Arc<Partition>>,
+    is_published: bool,
+}
+
+impl KinesisTopic {
+    /// Loads the topic, publishes it and starts its tasks. A stream that is missing or cannot be described stops
+    /// this topic, and not the gateway.
+    pub(super) async fn open(shared: Arc<Shared>, name: String, binding: Binding) -> Result<Arc<Self>> {
+        let format =
+            shared.mappings.find(&name).and_then(|mapping| mapping.format).or(binding.is_owned.then_some(Format::Kpl));
+        let view = View {
+            facts: provision::assumed_facts(&binding),
+            settings: Settings::new(binding.overrides.clone())?,
+            partitions: binding.layout.partitions().map(|_| shared.cache.add_partition()).collect(),
+            is_published: false,
+            binding: Arc::new(binding),
+        };
+        let topic = Arc::new_cyclic(|this| Self {
+            id: view.binding.id,
+            stream: shared.kinesis.stream(&view.binding.stream),
+            tasks: shared.tasks.child(),
+            shards: RwLock::default(),
+            writer: Writer::default(),
+            lineage_changed: Notify::new(),
+            growth_failure: Mutex::default(),
+            this: this.clone(),
+            view: RwLock::new(view),
+            binding_turn: tokio::sync::Mutex::default(),
+            verified: tokio::sync::Mutex::default(),
+            shared,
+            name,
+            format,
+        });
+        // The readers will report a failure.
+        let _ = topic.verify_stream().await;
+        for (partition, start) in topic.shared.state.load_all(&starts_space(topic.id)).await? {
+            partition.parse().into_iter().for_each(|id| topic.partition(PartitionId(id)).raise_start(start.value));
+        }
+        topic.open_shards().await?;
+        topic.shared.topics.insert(topic.id, Arc::downgrade(&topic));
+        topic.update_view(|view| view.is_published = true)?;
+        topic.tasks.spawn(topic.clone().keep_following());
+        topic.tasks.spawn(topic.clone().keep_enforcing_retention());
+        if let Some(format) = format {
+            topic.tasks.spawn(Writer::run(topic.clone(), format));
+        }
+        Ok(topic)
+    }
+
+    pub(super) fn binding(&self) -> Arc<Binding> {
+        self.view.read().binding.clone()
+    }
+
+    pub(super) fn facts(&self) -> Facts {
+        self.view.read().facts.clone()
+    }
+
+    pub(super) fn settings(&self) -> Settings {
+        self.view.read().settings.clone()
+    }
+
+    pub(super) fn partition(&self, id: PartitionId) -> Arc<Partition> {
+        self.view.read().partitions[id.index()].clone()
+    }
+
+    pub(super) fn is_catching_up(&self) -> bool {
+        let partitions = self.view.read().partitions.clone();
+        partitions.iter().any(|partition| partition.status() == Status::CatchingUp)
+    }
+
+    /// In order of id, so ancestors come first.
+    pub(super) fn shards(&self) -> Vec<Arc<Shard>> {
+        self.shards.read().values().cloned().collect()
+    }
+
+    /// The shards that a partition has lived in, oldest first.
+    pub(super) fn chain(&self, partition: PartitionId) -> Vec<Arc<Shard>> {
+        let anchor = self.binding().layout.partition(partition).map(|partition| partition.anchor);
+        let holds_anchor = |shard: &&Arc<Shard>| anchor.is_some_and(|anchor| shard.saved.keys.contains(anchor));
+        self.shards.read().values().filter(holds_anchor).cloned().collect()
+    }
+
+    pub(super) fn routes(&self, shard: &Shard, binding: &Binding) -> Routes {
+        Routes::new(self.id, shard.saved.keys, &shard.saved.ranges, &binding.layout)
+    }
+
+    pub(super) fn subject(&self, shard: &Shard) -> String {
+        format!("{} of stream '{}'", shard.id(), self.stream.name)
+    }
+
+    /// Records that arrived at this time or before may be about to expire.
+    pub(super) fn horizon(&self) -> Timestamp {
+        self.shared.clock.now() - self.view.read().facts.retention + EXPIRY_MARGIN
+    }
+
+    /// The format to write in, and the largest record that the stream takes.
+    pub(super) fn writable(&self) -> Result<(Format, usize)> {
+        let (facts, stream) = (&self.view.read().facts, &self.stream.name);
+        match self.format {
+            None => Err(Error::Denied(format!("stream '{stream}' is read-only until its mapping names a `format`"))),
+            Some(_) if facts.ignores_hash_keys => Err(Error::Refused(format!(
+                "stream '{stream}' has AUTO record distribution, which would scatter a partition over its shards"
+            ))),
+            Some(format) => Ok((format, facts.max_record_bytes)),
+        }
+    }
+
+    pub(super) fn set_status(&self, partitions: impl Iterator<Item = PartitionId>, status: &Status) {
+        if partitions.filter(|&id| self.partition(id).set_status(status)).count() > 0 {
+            self.writer.has_work.notify_one();
+        }
+    }
+
+    pub(super) fn note_mark(&self, shard: &Shard, mark: Arc<Mark>) {
+        if mark.is_jump {
+            self.note_oldest(shard, mark.clone());
+        }
+        for (&id, state) in &mark.state.partitions {
+            self.partition(id).reach_mark(state);
+        }
+        shard.note_newest(mark);
+    }
+
+    /// What lies before `mark` has expired, in the shard and so in its ancestors too.
+    pub(super) fn note_oldest(&self, shard: &Shard, mark: Arc<Mark>) {
+        for (&id, state) in &mark.state.partitions {
+            self.partition(id).raise_start(state.sequencer.next_offset());
+        }
+        shard.note_oldest(mark, None);
+    }
+
+    /// Has the readers of `keys` look for records now.
+    pub(super) fn poke(&self, keys: HashRange) {
+        let shards = self.shards.read();
+        shards.values().filter(|shard| shard.saved.keys.overlaps(keys)).for_each(|shard| shard.has_news.notify_one());
+    }
+
+    /// A put for `anchor` was, or may have been, stored. If its shard is known, it must hold the anchor.
+    pub(super) fn expect_put(&self, anchor: HashKey, stored_in: Option<ShardId>) {
+        match stored_in.and_then(|id| self.shards.read().get(&id).cloned()) {
+            Some(shard) if shard.saved.keys.contains(anchor) => shard.has_news.notify_one(),
+            Some(_) => {
+                self.view.write().facts.ignores_hash_keys = true;
+                self.writable().err().inspect(|error| self.writer.fail_all(&Error::TimedOut(error.to_string())));
+            }
+            None => self.poke(HashRange { first: anchor, last: anchor }),
+        }
+    }
+
+    /// Checks that the stream is still the one that the topic was bound to, and takes in its current facts.
+    pub(super) async fn verify_stream(&self) -> Result<()> {
+        let mut verified = self.verified.lock().await;
+        if let Some((_, result)) = verified.as_ref().filter(|(at, _)| at.elapsed() < FACTS_LIFETIME) {
+            return result.clone();
+        }
+        let result = match self.describe_own_stream().await {
+            Ok(Ok(facts)) => self.update_view(|view| view.facts = facts),
+            Ok(Err(fate)) => Err(Error::Failed(format!(
+                "stream '{}' {fate}, so topic '{}' has stopped. Delete the topic to reset it, with its commits",
+                self.stream.name, self.name
+            ))),
+            Err(error) => Err(error),
+        };
+        verified.insert((Instant::now(), result)).1.clone()
+    }
+
+    /// The stream's facts, or what has become of it.
+    pub(super) async fn describe_own_stream(&self) -> Result<Result<Facts, &'static str>> {
+        Ok(match self.stream.describe().await? {
+            Some(facts) if facts.identity != self.binding().identity => Err("has been deleted and created again"),
+            Some(facts) if facts.status != StreamStatus::Deleting => Ok(facts),
+            _ => Err("no longer exists"),
+        })
+    }
+
+    /// Changes the topic's record by a conditional write. `edit` may run more than once.
+    pub(super) async fn change_binding(&self, edit: impl Fn(&mut Binding)) -> Result<Arc<Binding>> {
+        let _turn = self.binding_turn.lock().await;
+        let change = |record| match record {
+            Some(TopicRecord::Bound(mut binding)) if binding.id == self.id => {
+                edit(&mut binding);
+                Ok(TopicRecord::Bound(binding))
+            }
+            _ => Err(Error::UnknownTopic),
+        };
+        if let TopicRecord::Bound(binding) = self.shared.state.update(&TopicRecord::key(&self.name), change).await? {
+            self.update_view(|view| {
+                view.partitions
+                    .resize_with(binding.layout.partition_count() as usize, || self.shared.cache.add_partition());
+                view.binding = Arc::new(binding);
+            })?;
+        }
+        Ok(self.binding())
+    }
+
+    /// Takes the topic out of service, once its record has been deleted.
+    pub(super) fn close(&self) {
+        self.tasks.stop();
+        let partitions = {
+            let mut view = self.view.write();
+            view.is_published = false;
+            self.shared.catalog.withdraw(self.id);
+            view.binding.layout.partition_count()
+        };
+        self.shared.topics.remove(&self.id);
+        self.set_status((0..partitions).map(PartitionId), &Status::Stopped(Error::UnknownTopic));
+        self.writer.fail_all(&Error::UnknownTopic);
+    }
+
+    fn update_view(&self, change: impl FnOnce(&mut View)) -> Result<()> {
+        let mut view = self.view.write();
+        change(&mut view);
+        let mut overrides = view.binding.overrides.clone();
+        if !view.binding.is_owned {
+            overrides.entry(RETENTION_MS.into()).or_insert_with(|| view.facts.retention.as_millis().to_string());
+        }
+        view.settings = Settings::new(overrides)?;
+        if view.is_published {
+            self.shared.catalog.publish(Topic {
+                id: self.id,
+                name: self.name.clone(),
+                partitions: view.binding.layout.partition_count(),
+                settings: view.settings.clone(),
+                store: self.arc(),
+            });
+        }
+        Ok(())
+    }
+
+    fn arc(&self) -> Arc<Self> {
+        self.this.upgrade().expect("the topic is in use")
+    }
+}
+
+#[async_trait]
+impl TopicStore for KinesisTopic {
+    fn write(&self, partition: PartitionId, batch: ValidBatch, options: &WriteOptions) -> Result<Receipt> {
+        self.writer.admit(self, partition, &batch, options).map_err(|error| options.pipeline.refuse(error))
+    }
+
+    fn read(&self, partition: PartitionId, offset: Offset, limit: ReadLimit) -> Result<Slice> {
+        match self.partition(partition).look_up(offset, limit)? {
+            Lookup::Found(slice) => Ok(slice),
+            Lookup::Missing(bounds) => {
+                self.tasks.spawn(replay::run(self.arc(), partition, offset));
+                Ok(Slice { bounds, extent: None })
+            }
+        }
+    }
+
+    fn watch(&self, partition: PartitionId, waiter: &Arc<Notify>) {
+        self.partition(partition).end.register(waiter);
+    }
+
+    fn start(&self, partition: PartitionId) -> Result<Offset> {
+        Ok(self.partition(partition).start())
+    }
+
+    async fn bounds(&self, partition: PartitionId) -> Result<Bounds> {
+        self.partition(partition).bounds().await
+    }
+
+    async fn skip_earlier(&self, partition: PartitionId, time: Timestamp) -> Result<Option<Offset>> {
+        self.offset_before(partition, time).await
+    }
+
+    async fn max_timestamp(&self, partition: PartitionId) -> Result<Option<Timestamp>> {
+        self.latest_timestamp(partition).await
+    }
+
+    fn size_bytes(&self, partition: PartitionId) -> u64 {
+        self.retained_bytes(partition)
+    }
+
+    async fn delete_records(&self, partition: PartitionId, offset: Offset) -> Result<()> {
+        self.raise_start(partition, offset).await
+    }
+
+    fn check_settings(&self, settings: &Settings) -> Result<()> {
+        let (own, wanted) = (self.facts().retention, provision::stream_retention(settings)?);
+        if !self.binding().is_owned && wanted > own && settings.overrides.contains_key(RETENTION_MS) {
+            return Err(Error::Refused(format!(
+                "stream '{}' keeps records for {} hours, and shardgate changes only streams that it created",
+                self.stream.name,
+                own.as_secs() / 3600
+            )));
+        }
+        Ok(())
+    }
+
+    async fn configure(&self, mut settings: Settings) -> Result<()> {
+        if !self.binding().is_owned {
+            // The stream's own retention is only reported, so that it keeps following the stream.
+            settings
+                .overrides
+                .retain(|name, _| name != RETENTION_MS || settings.retention != Some(self.facts().retention));
+        } else if settings.retention != self.settings().retention {
+            self.verify_stream().await?;
+            let facts = provision::set_retention(&self.stream, &settings).await?;
+            self.update_view(|view| view.facts = facts)?;
+        }
+        self.change_binding(|binding| binding.overrides.clone_from(&settings.overrides)).await.map(drop)
+    }
+
+    async fn grow(&self, partitions: u32) -> Result<()> {
+        self.writable()?;
+        self.growth_failure.lock().take();
+        self.change_binding(|binding| binding.wanted_partitions = partitions).await?;
+        self.lineage_changed.notify_one();
+        while self.binding().layout.partition_count() < partitions {
+            tokio::time::sleep(GROWTH_POLL).await;
+            if let Status::Stopped(error) = self.partition(PartitionId(0)).status() {
+                return Err(error);
+            }
+            self.growth_failure.lock().take().map_or(Ok(()), Err)?;
+        }
+        Ok(())
+    }
+
+    async fn delete(&self) -> Result<()> {
+        provision::delete(self).await
+    }
+}
