@@ -1,16 +1,28 @@
+//! shardgate, a gateway between the Kafka and Kinesis protocols.
+//!
+//! This library exists for the binary, its tests and its benchmarks, and makes no promise of a stable API.
+//! `docs/architecture.md` explains how the modules fit together.
+
 pub mod aws;
 pub mod backend;
 pub mod batch;
 pub mod blocking;
+pub mod broker;
+pub mod cli;
 pub mod clock;
+pub mod config;
 pub mod error;
 pub mod folder;
 pub mod format;
 pub mod groups;
+pub mod http;
+pub mod kafka;
 pub mod layout;
 pub mod log;
+pub mod net;
 pub mod producer_ids;
 pub mod sequencer;
+pub mod server;
 pub mod state;
 pub mod store;
 pub mod stored;

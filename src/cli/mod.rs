@@ -1,0 +1,42 @@
+//! The command line.
+
+mod serve;
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
+
+use self::serve::Serve;
+
+/// The SDK's own warnings repeat what shardgate reports with more context.
+const DEFAULT_LOG: &str = "error,shardgate=info";
+
+/// A gateway between the Kafka and Kinesis protocols. With no command, it serves.
+#[derive(Debug, Parser)]
+#[command(version, args_conflicts_with_subcommands = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    serve: Serve,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Run the broker or the gateway
+    Serve(Serve),
+}
+
+#[tokio::main]
+pub async fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let filter = EnvFilter::try_from_env("SHARDGATE_LOG").unwrap_or_else(|_| DEFAULT_LOG.into());
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).log_internal_errors(false);
+    log.with_ansi(std::io::stderr().is_terminal()).with_writer(std::io::stderr).init();
+    let outcome = match cli.command.unwrap_or(Command::Serve(cli.serve)) {
+        Command::Serve(serve) => serve.run().await,
+    };
+    outcome.inspect_err(|error| eprintln!("shardgate: {error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}

@@ -1,0 +1,292 @@
+//! The config file's keys.
+
+use std::collections::{BTreeMap, HashSet};
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use serde::Deserialize;
+
+use super::yaml::{Checked, Choice, OneOrMore, Parsed, Section};
+use super::{BackendConfig, Config, KafkaListener, KinesisConfig, StateConfig};
+use crate::format::Format;
+use crate::net::HostPort;
+use crate::topics::settings::Settings;
+use crate::topics::{MAX_PARTITIONS, Mapping};
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct File {
+    listen: Option<Checked<Listen>>,
+    advertise: Option<Parsed<HostPort>>,
+    allow_anonymous: Option<Flag>,
+    data_dir: Option<PathBuf>,
+    fsync: Option<Flag>,
+    auto_create: Option<Flag>,
+    default_partitions: Option<Parsed<Count>>,
+    backend: Option<Checked<Backend>>,
+    topics: Option<Vec<Checked<Topic>>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Listen {
+    kafka: Option<OneOrMore<Listener>>,
+    http: Option<Parsed<HostPort>>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Listener {
+    address: Parsed<HostPort>,
+    advertise: Option<Parsed<HostPort>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Backend {
+    r#type: Option<Choice<BackendType>>,
+    region: Option<String>,
+    endpoint: Option<Parsed<Endpoint>>,
+    read: Option<Choice<ReadMode>>,
+    polls_per_second: Option<Parsed<Count>>,
+    cache_mib: Option<NonZeroU32>,
+    state: Option<Checked<State>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct State {
+    r#type: Option<Choice<StateType>>,
+    table: Option<String>,
+    endpoint: Option<Parsed<Endpoint>>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Topic {
+    topic: String,
+    stream: Option<String>,
+    partitions: Option<Parsed<Count>>,
+    shards: Option<Parsed<Count>>,
+    format: Option<Choice<Format>>,
+    config: Option<Checked<TopicConfig>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(transparent)]
+struct TopicConfig(BTreeMap<String, String>);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
+enum BackendType {
+    Local,
+    Kinesis,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
+enum StateType {
+    Dynamodb,
+    Local,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
+enum ReadMode {
+    Auto,
+    Poll,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Count(u32);
+
+#[derive(Debug)]
+struct Endpoint(String);
+
+#[derive(Debug, Clone, Copy)]
+struct Boolean(bool);
+
+type Flag = Parsed<Boolean>;
+
+impl File {
+    pub(super) fn into_config(self) -> Config {
+        let (defaults, listen) = (Config::default(), self.listen.unwrap_or_default().0);
+        let listener = |listener: Listener| KafkaListener {
+            address: listener.address.0,
+            advertise: listener.advertise.map(|a| a.0),
+        };
+        Config {
+            kafka: listen.kafka.map_or(defaults.kafka, |listeners| listeners.0.into_iter().map(listener).collect()),
+            http: listen.http.map_or(defaults.http, |address| address.0),
+            advertise: self.advertise.map(|address| address.0),
+            allow_anonymous: self.allow_anonymous.map_or(defaults.allow_anonymous, |flag| flag.0.0),
+            data_dir: self.data_dir.or(defaults.data_dir),
+            fsync: self.fsync.map_or(defaults.fsync, |flag| flag.0.0),
+            auto_create: self.auto_create.map(|flag| flag.0.0),
+            default_partitions: self.default_partitions.map_or(defaults.default_partitions, |count| count.0.0),
+            backend: self.backend.unwrap_or_default().0.into_config(),
+            mappings: self.topics.iter().flatten().map(|topic| topic.0.to_mapping()).collect(),
+        }
+    }
+}
+
+impl Section for File {
+    const EXPECTED: &str = "keys such as `listen`, `backend` and `topics`";
+
+    fn check(&self) -> Result<(), String> {
+        let (mut topics, mut streams) = (HashSet::new(), HashSet::new());
+        for (index, Checked(Topic { topic, stream, .. })) in self.topics.iter().flatten().enumerate() {
+            if !topics.insert(topic) {
+                return Err(format!("topics[{index}]: topic '{topic}' is mapped twice"));
+            }
+            let stream = stream.as_ref().map_or_else(|| topic.clone(), |stream| stream.replace("{topic}", topic));
+            if let Some(stream) = streams.replace(stream) {
+                return Err(format!("topics[{index}]: stream '{stream}' is mapped to two topics"));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Section for Listen {
+    const EXPECTED: &str = "addresses under the keys `kafka` and `http`";
+
+    fn check(&self) -> Result<(), String> {
+        match &self.kafka {
+            Some(OneOrMore(listeners)) if listeners.is_empty() => Err("`kafka` needs at least one address".into()),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Section for Listener {
+    const EXPECTED: &str = "HOST:PORT, or the keys `address` and `advertise`";
+
+    fn from_text(text: &str) -> Option<Result<Self, String>> {
+        Some(text.parse().map(|address| Self { address: Parsed(address), advertise: None }))
+    }
+}
+
+impl Backend {
+    fn is_kinesis(&self) -> bool {
+        self.r#type.is_some_and(|kind| kind.0 == BackendType::Kinesis)
+    }
+
+    fn into_config(self) -> BackendConfig {
+        if !self.is_kinesis() {
+            return BackendConfig::Local;
+        }
+        let (mut config, state) = (KinesisConfig::default(), self.state.unwrap_or_default().0);
+        (config.region, config.endpoint) = (self.region, self.endpoint.map(|endpoint| endpoint.0.0));
+        config.options.polls_per_second =
+            self.polls_per_second.map_or(config.options.polls_per_second, |count| count.0.0);
+        config.options.cache_bytes =
+            self.cache_mib.map_or(config.options.cache_bytes, |mib| u64::from(mib.get()) << 20);
+        config.state = match state.is_local() {
+            true => StateConfig::Local,
+            false => {
+                StateConfig::DynamoDb { table: state.table, endpoint: state.endpoint.map(|endpoint| endpoint.0.0) }
+            }
+        };
+        BackendConfig::Kinesis(config)
+    }
+}
+
+impl Section for Backend {
+    const EXPECTED: &str = "keys such as `type: kinesis`";
+
+    /// A forgotten `type` must not quietly send a gateway's records to local disk.
+    fn check(&self) -> Result<(), String> {
+        let keys = [
+            ("region", self.region.is_some()),
+            ("endpoint", self.endpoint.is_some()),
+            ("read", self.read.is_some()),
+            ("polls_per_second", self.polls_per_second.is_some()),
+            ("cache_mib", self.cache_mib.is_some()),
+            ("state", self.state.is_some()),
+        ];
+        match keys.iter().find(|(_, is_set)| *is_set && !self.is_kinesis()) {
+            Some((key, _)) => Err(format!("`{key}` needs `type: kinesis`")),
+            None => Ok(()),
+        }
+    }
+}
+
+impl State {
+    fn is_local(&self) -> bool {
+        self.r#type.is_some_and(|kind| kind.0 == StateType::Local)
+    }
+}
+
+impl Section for State {
+    const EXPECTED: &str = "keys such as `type: dynamodb` and `table`";
+
+    fn check(&self) -> Result<(), String> {
+        match self.is_local() && (self.table.is_some() || self.endpoint.is_some()) {
+            true => Err("`table` and `endpoint` need `type: dynamodb`".into()),
+            false => Ok(()),
+        }
+    }
+}
+
+impl Topic {
+    fn to_mapping(&self) -> Mapping {
+        Mapping {
+            topic: self.topic.clone(),
+            stream: self.stream.clone(),
+            partitions: self.partitions.as_ref().map(|count| count.0.0),
+            shards: self.shards.as_ref().map(|count| count.0.0),
+            format: self.format.map(|format| format.0),
+            config: self.config.as_ref().map(|config| config.0.0.clone()).unwrap_or_default(),
+        }
+    }
+}
+
+impl Section for Topic {
+    const EXPECTED: &str = "keys such as `topic`, `stream` and `partitions`";
+
+    fn check(&self) -> Result<(), String> {
+        self.to_mapping().check()
+    }
+}
+
+impl Section for TopicConfig {
+    const EXPECTED: &str = "Kafka topic configs, such as `retention.ms: 86400000`";
+
+    fn check(&self) -> Result<(), String> {
+        Settings::new(self.0.clone()).map(drop).map_err(|error| error.to_string())
+    }
+}
+
+impl FromStr for Count {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let count = text.trim().parse().ok().filter(|count| (1..=MAX_PARTITIONS).contains(count));
+        count.map(Self).ok_or_else(|| format!("expected a whole number from 1 to {MAX_PARTITIONS}, not '{text}'"))
+    }
+}
+
+impl FromStr for Endpoint {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let uri =
+            text.trim().parse::<hyper::Uri>().ok().filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
+        uri.map(|uri| Self(uri.to_string()))
+            .ok_or_else(|| format!("expected a URL such as http://127.0.0.1:4567, not '{text}'"))
+    }
+}
+
+impl FromStr for Boolean {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.trim().to_lowercase().as_str() {
+            "true" | "yes" | "on" => Ok(Self(true)),
+            "false" | "no" | "off" => Ok(Self(false)),
+            _ => Err(format!("expected true or false, not '{text}'")),
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! OffsetDelete v0.
+
+use std::collections::HashSet;
+
+use bytes::Buf;
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::offset_delete_response::{OffsetDeleteResponsePartition, OffsetDeleteResponseTopic};
+use kafka_protocol::messages::{ConsumerProtocolSubscription, OffsetDeleteRequest, OffsetDeleteResponse};
+use kafka_protocol::protocol::{Decodable, StrBytes};
+
+use super::Versions;
+use crate::groups::GroupError;
+use crate::groups::classic::Membership;
+use crate::kafka::codes::{Outcome, OutcomeExt, Refusal};
+use crate::kafka::wire::Context;
+
+pub const VERSIONS: Versions = 0..=0;
+
+pub async fn handle(context: &Context, request: OffsetDeleteRequest) -> OffsetDeleteResponse {
+    let (broker, mut topics) = (context.broker(), Vec::new());
+    let pending = broker.groups.delete_commits(&request.group_id, |membership| {
+        let (subscribed, mut changes) = (subscribed_topics(&membership).ok_or(GroupError::NotEmpty)?, Vec::new());
+        for wanted in request.topics {
+            let mut delete = |index: i32| -> Outcome {
+                let topic = broker.topics.get(&wanted.name)?;
+                let partition = topic.partition(index)?;
+                if subscribed.contains(&wanted.name.0) {
+                    return Err(Code::GroupSubscribedToTopic.into());
+                }
+                changes.push(((topic.id, partition), None));
+                Ok(())
+            };
+            let partitions = wanted.partitions.iter().map(|partition| partition.partition_index).map(|index| {
+                OffsetDeleteResponsePartition::default()
+                    .with_partition_index(index)
+                    .with_error_code(delete(index).code())
+            });
+            topics.push(
+                OffsetDeleteResponseTopic::default().with_partitions(partitions.collect()).with_name(wanted.name),
+            );
+        }
+        Ok(changes)
+    });
+    match pending.wait().await {
+        Ok(()) => OffsetDeleteResponse::default().with_topics(topics),
+        Err(error) => OffsetDeleteResponse::default().with_error_code(Refusal::from(error).code.code()),
+    }
+}
+
+/// None if the members are not consumers whose subscriptions can be read.
+fn subscribed_topics(membership: &Membership) -> Option<HashSet<StrBytes>> {
+    let mut topics = HashSet::new();
+    for member in &membership.members {
+        let mut metadata =
+            member.profile.protocols.first().filter(|_| membership.protocol_type == "consumer")?.metadata.clone();
+        // Every version begins as v0 does.
+        let _version = metadata.try_get_i16().ok()?;
+        topics.extend(ConsumerProtocolSubscription::decode(&mut metadata, 0).ok()?.topics);
+    }
+    Some(topics)
+}

@@ -1,0 +1,159 @@
+//! Produce v3-13.
+//!
+//! As in Kafka, v0-2 are advertised and refused: older librdkafka compresses only if it sees v0.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::produce_request::PartitionProduceData;
+use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
+use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::{Answer, Versions};
+use crate::batch::{Batch, BatchError, Codec, MAX_INFLATED_BYTES, ValidBatch};
+use crate::kafka::codes::{Outcome, OutcomeExt, Refusal};
+use crate::kafka::wire::{self, Context, Violation};
+use crate::store::Durability;
+use crate::topics::{Receipt, Topic, WriteOptions};
+use crate::types::Timestamp;
+
+pub const VERSIONS: Versions = 0..=13;
+const FIRST_SERVED: i16 = 3;
+const FIRST_WITH_ZSTD: i16 = 7;
+const FIRST_WITH_TOPIC_IDS: i16 = 13;
+
+/// Checking more than this takes long enough that other connections must not wait for it.
+const INLINE_INFLATED_BYTES: usize = 2 << 20;
+
+/// A throttled client stops sending for the time it is told, so a long wait would leave the shard idle.
+const MAX_THROTTLE: Duration = Duration::from_millis(500);
+
+struct Accepted {
+    receipt: Receipt,
+    log_append_time: Option<Timestamp>,
+}
+
+pub fn admit(context: Context, body: Bytes) -> Result<Answer, Violation> {
+    if context.version < FIRST_SERVED {
+        return Err(context.unsupported());
+    }
+    let ProduceRequest { acks, timeout_ms, topic_data, .. } = context.decode(body)?;
+    let options = WriteOptions {
+        durability: if acks == -1 { Durability::Flushed } else { Durability::Written },
+        deadline: Instant::now() + wire::timeout(timeout_ms),
+        pipeline: context.session.pipeline.clone(),
+    };
+    let (mut topics, mut inline_budget) = (Vec::with_capacity(topic_data.len()), 4 * INLINE_INFLATED_BYTES);
+    for data in topic_data {
+        let topic = match acks {
+            -1..=1 => context.topic(&data.name, data.topic_id, FIRST_WITH_TOPIC_IDS),
+            _ => Err(Code::InvalidRequiredAcks.into()),
+        };
+        let mut accept = |data: PartitionProduceData| {
+            let topic = topic.as_deref().map_err(Refusal::clone);
+            (data.index, topic.and_then(|topic| accept(&context, topic, data, &options, &mut inline_budget)))
+        };
+        let partitions: Vec<_> = data.partition_data.into_iter().map(&mut accept).collect();
+        // The name is copied, or it would keep the whole frame in memory until the reply.
+        topics.push((
+            TopicProduceResponse::default().with_name(wire::topic_name(&data.name)).with_topic_id(data.topic_id),
+            partitions,
+        ));
+    }
+
+    Ok(async move {
+        let (mut response, mut throttled, mut failure) = (ProduceResponse::default(), Duration::ZERO, None);
+        for (mut topic, partitions) in topics {
+            topic.partition_responses.reserve_exact(partitions.len());
+            for (index, accepted) in partitions {
+                let mut partition = PartitionProduceResponse::default().with_index(index).with_base_offset(-1);
+                let outcome: Outcome = async {
+                    let Accepted { receipt, log_append_time } = accepted?;
+                    let written = receipt.wait(&options).await?;
+                    (partition.base_offset, partition.log_start_offset) = (written.offset.0, written.log_start.0);
+                    partition.log_append_time_ms = log_append_time.unwrap_or(Timestamp::NONE).0;
+                    throttled = throttled.max(written.throttled);
+                    Ok(())
+                }
+                .await;
+                topic
+                    .partition_responses
+                    .push(partition.with_error_code(outcome.code()).with_error_message(outcome.message()));
+                failure = failure.or(outcome.err());
+            }
+            response.responses.push(topic);
+        }
+        match (acks, failure) {
+            (0, None) => Ok(Vec::new()),
+            // Closing the connection is the only way to make this producer refresh its metadata.
+            (0, Some(refusal)) => Err(Violation::Unacknowledged(refusal.message)),
+            _ => context.encode(&response.with_throttle_time_ms(throttled.min(MAX_THROTTLE).as_millis() as i32)),
+        }
+    }
+    .boxed())
+}
+
+fn accept(
+    context: &Context,
+    topic: &Topic,
+    data: PartitionProduceData,
+    options: &WriteOptions,
+    inline_budget: &mut usize,
+) -> Outcome<Accepted> {
+    let (partition, settings) = (topic.partition(data.index)?, &topic.settings);
+    let bytes = data.records.filter(|bytes| !bytes.is_empty()).ok_or(BatchError::Invalid("it is empty"))?;
+    if bytes.len() > settings.max_message_bytes {
+        let (size, limit) = (bytes.len(), settings.max_message_bytes);
+        return Err(Refusal::new(
+            Code::MessageTooLarge,
+            format!("the batch has {size} bytes, and max.message.bytes is {limit}"),
+        ));
+    }
+    let batch = Batch::parse(bytes)?;
+    if batch.is_control() {
+        return Err(BatchError::Invalid("clients may not write control records").into());
+    }
+    if batch.is_transactional() {
+        return Err(Refusal::new(Code::InvalidTxnState, "transactions are not supported"));
+    }
+    if batch.codec()? == Codec::Zstd && context.version < FIRST_WITH_ZSTD {
+        return Err(Code::UnsupportedCompressionType.into());
+    }
+    let mut valid = validate(&batch, inline_budget)?;
+    let now = context.broker().clock.now();
+    if settings.stamps_log_append_time {
+        valid.batch = valid.batch.with_log_append_time(now);
+    } else if valid.batch.max_timestamp().since(now) > settings.max_timestamp_lead
+        || valid.min_timestamp != Timestamp::NONE && now.since(valid.min_timestamp) > settings.max_timestamp_lag
+    {
+        return Err(Refusal::new(
+            Code::InvalidTimestamp,
+            "a record's timestamp is outside the range that the topic allows",
+        ));
+    }
+    Ok(Accepted {
+        log_append_time: valid.batch.log_append_time(),
+        receipt: topic.store.write(partition, valid, options)?,
+    })
+}
+
+fn validate(batch: &Batch, inline_budget: &mut usize) -> Result<ValidBatch, BatchError> {
+    if *inline_budget >= INLINE_INFLATED_BYTES {
+        let valid = batch.validate(INLINE_INFLATED_BYTES);
+        *inline_budget =
+            inline_budget.saturating_sub(valid.as_ref().map_or(INLINE_INFLATED_BYTES, |valid| valid.records.len()));
+        if !matches!(valid, Err(BatchError::InflatesPast(_))) {
+            return valid;
+        }
+    }
+    // One at a time, so that many compression bombs take no more memory than one.
+    static TURN: Mutex<()> = Mutex::new(());
+    tokio::task::block_in_place(|| {
+        let _turn = TURN.lock();
+        batch.validate(MAX_INFLATED_BYTES)
+    })
+}

@@ -1,0 +1,119 @@
+//! The one mapping from shardgate's errors to Kafka's error codes.
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::protocol::StrBytes;
+use tokio::time::{Instant, timeout_at};
+
+use crate::batch::{BatchError, LEADER_EPOCH};
+use crate::error::Error;
+use crate::groups::GroupError;
+
+/// Older versions give a string a 16-bit length, and a message may quote what the client sent.
+const MAX_MESSAGE_CHARS: usize = 1000;
+
+/// An error as a client is told it.
+#[derive(Debug, Clone)]
+pub struct Refusal {
+    pub code: Code,
+    pub message: String,
+}
+
+pub type Outcome<T = ()> = Result<T, Refusal>;
+
+impl Refusal {
+    pub fn new(code: Code, message: impl ToString) -> Self {
+        Self { code, message: message.to_string().chars().take(MAX_MESSAGE_CHARS).collect() }
+    }
+}
+
+pub trait OutcomeExt {
+    fn code(&self) -> i16;
+    fn message(&self) -> Option<StrBytes>;
+}
+
+impl<T> OutcomeExt for Outcome<T> {
+    fn code(&self) -> i16 {
+        self.as_ref().err().map_or(0, |refusal| refusal.code.code())
+    }
+
+    fn message(&self) -> Option<StrBytes> {
+        self.as_ref().err().map(|refusal| refusal.message.clone().into())
+    }
+}
+
+impl From<Code> for Refusal {
+    fn from(code: Code) -> Self {
+        Self::new(code, code)
+    }
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        let code = match error {
+            Error::UnknownTopic => Code::UnknownTopicOrPartition,
+            Error::TopicExists(_) => Code::TopicAlreadyExists,
+            Error::InvalidName(_) => Code::InvalidTopicException,
+            Error::InvalidSetting(_) => Code::InvalidConfig,
+            Error::InvalidPartitions(_) => Code::InvalidPartitions,
+            Error::Refused(_) => Code::PolicyViolation,
+            Error::TooLarge(_) => Code::MessageTooLarge,
+            Error::OffsetOutOfRange => Code::OffsetOutOfRange,
+            Error::OutOfOrder => Code::OutOfOrderSequenceNumber,
+            Error::ProducerFenced => Code::InvalidProducerEpoch,
+            Error::Denied(_) => Code::TopicAuthorizationFailed,
+            // Every client retries this one, in every API that names a partition.
+            Error::Unavailable(_) | Error::Conflict => Code::NotLeaderOrFollower,
+            Error::TimedOut(_) => Code::RequestTimedOut,
+            Error::Disk(_) => Code::KafkaStorageError,
+            Error::Unreadable(_) | Error::Failed(_) => Code::UnknownServerError,
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<BatchError> for Refusal {
+    fn from(error: BatchError) -> Self {
+        let code = match error {
+            BatchError::Corrupt(_) => Code::CorruptMessage,
+            BatchError::Invalid(_) => Code::InvalidRecord,
+            BatchError::InflatesPast(_) => Code::MessageTooLarge,
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<GroupError> for Refusal {
+    fn from(error: GroupError) -> Self {
+        let code = match &error {
+            GroupError::InvalidId => Code::InvalidGroupId,
+            GroupError::NotFound => Code::GroupIdNotFound,
+            GroupError::NotEmpty => Code::NonEmptyGroup,
+            GroupError::InvalidSessionTimeout => Code::InvalidSessionTimeout,
+            GroupError::InconsistentProtocol => Code::InconsistentGroupProtocol,
+            GroupError::MemberIdRequired(_) => Code::MemberIdRequired,
+            GroupError::UnknownMember => Code::UnknownMemberId,
+            GroupError::FencedInstance => Code::FencedInstanceId,
+            GroupError::IllegalGeneration => Code::IllegalGeneration,
+            GroupError::RebalanceInProgress => Code::RebalanceInProgress,
+            GroupError::Full => Code::GroupMaxSizeReached,
+            GroupError::Store(Error::Denied(_)) => Code::GroupAuthorizationFailed,
+            GroupError::Store(Error::Failed(_) | Error::Unreadable(_)) => Code::UnknownServerError,
+            GroupError::Store(_) => Code::CoordinatorNotAvailable,
+        };
+        Self::new(code, error)
+    }
+}
+
+/// Waits for a change to a topic, which goes on if the time runs out.
+pub async fn within<T>(deadline: Instant, change: impl Future<Output = Result<T, Error>>) -> Outcome<T> {
+    match timeout_at(deadline, change).await {
+        Ok(Err(error)) if error.is_transient() => Err(Refusal::new(Code::RequestTimedOut, error)),
+        Ok(result) => Ok(result?),
+        Err(_) => Err(Refusal::new(Code::RequestTimedOut, "the change is still under way")),
+    }
+}
+
+/// Checks the leader epoch that a client believes in. It sends -1 if it has none.
+pub fn check_leader_epoch(epoch: i32) -> Outcome {
+    if epoch > LEADER_EPOCH { Err(Code::UnknownLeaderEpoch.into()) } else { Ok(()) }
+}

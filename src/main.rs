@@ -1,0 +1,5 @@
+//! The `shardgate` binary.
+
+fn main() -> std::process::ExitCode {
+    shardgate::cli::main()
+}

@@ -1,0 +1,119 @@
+//! Listening sockets, for every protocol.
+
+use std::fmt;
+use std::io;
+use std::net::SocketAddr;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
+use tokio::sync::Semaphore;
+
+use crate::error::{Error, Result};
+use crate::tasks::Tasks;
+
+/// Past this many connections on one listener, new ones are closed at once.
+const MAX_CONNECTIONS: usize = 10_000;
+const BACKLOG: u32 = 4096;
+const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
+
+/// A host name or IP address, and a port.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct HostPort {
+    pub host: String,
+    pub port: u16,
+}
+
+impl FromStr for HostPort {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let is_name =
+            |host: &str| !host.is_empty() && host.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b));
+        let named = || {
+            let (host, port) = text.trim().rsplit_once(':').filter(|(host, _)| is_name(host))?;
+            Some(Self { host: host.into(), port: port.parse().ok()? })
+        };
+        let parsed = text.trim().parse::<SocketAddr>().ok().map(Self::from).or_else(named);
+        parsed.ok_or_else(|| format!("'{text}' is not HOST:PORT, such as 127.0.0.1:9092"))
+    }
+}
+
+impl From<SocketAddr> for HostPort {
+    fn from(address: SocketAddr) -> Self {
+        Self { host: address.ip().to_canonical().to_string(), port: address.port() }
+    }
+}
+
+impl fmt::Display for HostPort {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.host.contains(':') {
+            true => write!(f, "[{}]:{}", self.host, self.port),
+            false => write!(f, "{}:{}", self.host, self.port),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Listener {
+    socket: TcpListener,
+    pub address: SocketAddr,
+}
+
+impl Listener {
+    /// Refuses an address beyond loopback unless `allow_anonymous` is set, since nobody is authenticated.
+    pub async fn bind(address: &HostPort, allow_anonymous: bool) -> Result<Self> {
+        let failed = |error: io::Error| Error::Failed(format!("cannot listen on {address}: {error}"));
+        let resolved = lookup_host((address.host.as_str(), address.port)).await.map_err(failed)?;
+        // Clients that are given "localhost" try IPv4 first.
+        let resolved =
+            resolved.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| failed(io::ErrorKind::NotFound.into()))?;
+        if !resolved.ip().to_canonical().is_loopback() && !allow_anonymous {
+            return Err(Error::Refused(format!(
+                "{address} is beyond loopback, where anyone who can reach it could read and write every topic: \
+                 set allow_anonymous, or pass --allow-anonymous, if that is intended"
+            )));
+        }
+        let listen = || {
+            let socket = if resolved.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            socket.set_reuseaddr(true)?;
+            socket.set_keepalive(true)?;
+            socket.bind(resolved)?;
+            let socket = socket.listen(BACKLOG)?;
+            Ok(Self { address: socket.local_addr()?, socket })
+        };
+        listen().map_err(failed)
+    }
+
+    /// Accepts connections until `tasks` stop, and runs `serve` on each as one of them.
+    pub fn accept<F>(self, tasks: &Tasks, serve: impl Fn(TcpStream, SocketAddr) -> F + Send + 'static)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let (connections, slots) = (tasks.clone(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+        tasks.spawn(async move {
+            loop {
+                match self.socket.accept().await {
+                    Ok((stream, peer)) => {
+                        let Ok(slot) = slots.clone().try_acquire_owned() else {
+                            tracing::warn!("refusing {peer}: {} has {MAX_CONNECTIONS} connections", self.address);
+                            continue;
+                        };
+                        // Replies are written whole, so delaying small packets would only add latency.
+                        let _ = stream.set_nodelay(true);
+                        let connection = serve(stream, peer);
+                        connections.spawn(async move {
+                            connection.await;
+                            drop(slot);
+                        });
+                    }
+                    Err(error) => {
+                        tracing::warn!("cannot accept a connection on {}: {error}", self.address);
+                        tokio::time::sleep(ACCEPT_BACKOFF).await;
+                    }
+                }
+            }
+        });
+    }
+}
