@@ -1,0 +1,1 @@
+"""Servers, client programs and helpers that the tests share."""

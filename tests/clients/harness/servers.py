@@ -1,0 +1,106 @@
+"""The brokers under test. Each keeps its Kafka port and its data across restarts."""
+
+import http.client
+import json
+import os
+import re
+import shutil
+import uuid
+from contextlib import closing
+
+from harness.aws import REGION
+from harness.broker import Broker
+from harness.processes import PEER, free_port
+
+
+def unique(prefix):
+    return f"{prefix}-{uuid.uuid4().hex[:8]}"
+
+
+class Server(Broker):
+    def __init__(self, processes):
+        self.port = free_port()
+        super().__init__(f"127.0.0.1:{self.port}")
+        self.processes = processes
+        self.folder = processes.folder / unique("server")
+        self.folder.mkdir()
+        self.process = None
+
+    def kill(self):
+        self.process.kill()
+
+
+class ApacheKafka(Server):
+    def __init__(self, processes):
+        super().__init__(processes)
+        self.controller_port = free_port()
+
+    def start(self):
+        settings = [
+            "offsets.topic.num.partitions=1",
+            # A killed broker cannot come back until its old registration has lapsed.
+            "broker.session.timeout.ms=4000",
+            "broker.heartbeat.interval.ms=500",
+        ]
+        command = [PEER, "kafka", self.port, self.controller_port, self.folder, *settings]
+        self.process = self.processes.start("kafka", command)
+        self.process.until(self.answers, "its first metadata")
+        return self
+
+    def stop(self):
+        self.process.terminate()
+
+
+class Shardgate(Server):
+    def __init__(self, processes, **config):
+        super().__init__(processes)
+        self.data_dir = self.folder / "data"
+        self.config = {
+            "listen": {"kafka": self.address, "http": "127.0.0.1:0"},
+            "data_dir": str(self.data_dir),
+        } | config
+
+    def launch(self, env=None):
+        # JSON is YAML.
+        path = self.folder / "shardgate.yaml"
+        path.write_text(json.dumps(self.config, indent=2))
+        command = [os.environ["SHARDGATE_BIN"], "serve", "--config", path]
+        self.process = self.processes.start("shardgate", command, env=env)
+        return self.process
+
+    def start(self, ready=True):
+        process = self.launch()
+        listening = process.until(
+            lambda: re.search(r"^http listening on (\S+)\n", process.stdout, re.MULTILINE),
+            "its listeners",
+        )
+        self.http_address = listening[1]
+        if ready:
+            process.until(lambda: self.http_status("/readyz") == 200, "readiness")
+        return self
+
+    def stop(self):
+        if status := self.process.terminate():
+            raise RuntimeError(f"shardgate answered SIGTERM with status {status}")
+
+    def delete_data(self):
+        shutil.rmtree(self.data_dir)
+
+    def http_status(self, path):
+        with closing(http.client.HTTPConnection(self.http_address, timeout=30)) as connection:
+            connection.request("GET", path)
+            return connection.getresponse().status
+
+
+def on_kinesis(processes, emulators, topics=(), **backend):
+    """A gateway, not yet started, with a state table of its own. None unsets a backend key."""
+    defaults = {
+        "type": "kinesis",
+        "region": REGION,
+        "endpoint": emulators.kinesis_url,
+        # A produce is acknowledged when it is read back, so the default rate would set the pace.
+        "polls_per_second": 20,
+        "state": {"type": "dynamodb", "table": unique("state"), "endpoint": emulators.dynamodb_url},
+    }
+    backend = {key: value for key, value in (defaults | backend).items() if value is not None}
+    return Shardgate(processes, backend=backend, topics=list(topics))
