@@ -12,7 +12,7 @@ use crate::topics::{Topic, Topics};
 pub struct Broker {
     pub cluster_id: String,
     pub topics: Arc<Topics>,
-    pub groups: Groups,
+    pub groups: Arc<Groups>,
     pub producer_ids: ProducerIds,
     pub clock: Clock,
     pub data_dir: PathBuf,

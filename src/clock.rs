@@ -6,6 +6,9 @@ use std::time::{Duration, SystemTime};
 
 use crate::types::Timestamp;
 
+/// On every Kinesis reply of a rehearsal: how far its clock is ahead, for a gateway that follows it.
+pub const ADVANCE_HEADER: &str = "x-shardgate-clock-advance-ms";
+
 /// The system's time plus an advance, so that expiry can be tested without waiting for it.
 ///
 /// Clones share the advance.
@@ -19,8 +22,9 @@ impl Clock {
         Timestamp(0) + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() + self.advanced_by()
     }
 
-    pub fn advance(&self, by: Duration) {
-        self.advance_ms.fetch_add(by.as_millis() as u64, Ordering::Relaxed);
+    /// Sets the total advance, which never shrinks.
+    pub fn advance_to(&self, total: Duration) {
+        self.advance_ms.fetch_max(total.as_millis() as u64, Ordering::Relaxed);
     }
 
     pub fn advanced_by(&self) -> Duration {

@@ -17,6 +17,8 @@ pub enum Error {
     InvalidSetting(String),
     #[error("{0}")]
     InvalidPartitions(String),
+    #[error("{0}")]
+    InvalidRecord(String),
     /// The request is well formed, but a rule of the gateway or of Kinesis forbids it.
     #[error("{0}")]
     Refused(String),

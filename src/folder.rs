@@ -59,6 +59,11 @@ impl DataFolder {
         self.path.join(GATEWAY_STATE)
     }
 
+    /// The self-signed certificate and its key.
+    pub fn tls(&self) -> PathBuf {
+        self.path.join("tls")
+    }
+
     /// The Kinesis backend's cache, emptied.
     pub fn fresh_cache(&self) -> Result<PathBuf> {
         let path = self.path.join(CACHE);

@@ -9,30 +9,33 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use uuid::Uuid;
 
 use crate::aws::dynamodb::DynamoDb;
-use crate::aws::kinesis::Kinesis;
 use crate::backend::kinesis::{KinesisBackend, Parts};
 use crate::backend::local::LocalBackend;
 use crate::broker::Broker;
 use crate::clock::Clock;
-use crate::config::{BackendConfig, Config, DEFAULT_STATE_TABLE, KinesisConfig, StateConfig};
+use crate::config::{BackendConfig, Config, DEFAULT_KINESIS_PORT, KinesisConfig, StateConfig, loopback};
 use crate::error::{Error, Result};
 use crate::folder::DataFolder;
 use crate::groups::Groups;
+use crate::http::Site;
 use crate::net::Listener;
 use crate::producer_ids::ProducerIds;
+use crate::rehearsal::Rehearsal;
 use crate::state::{Key, State};
 use crate::store::Store;
 use crate::tasks::Tasks;
 use crate::topics::{Backend, Catalog, Mappings, Policy, Topics};
-use crate::{aws, blocking, http, kafka};
+use crate::{aws, blocking, http, kafka, kinesis, tls};
 
 pub struct Server {
     pub kafka: Vec<SocketAddr>,
+    pub kinesis: Option<SocketAddr>,
     pub http: SocketAddr,
     clock: Clock,
     tasks: Tasks,
     catalog: Arc<Catalog>,
     store: Option<Arc<Store>>,
+    local: Option<Arc<LocalBackend>>,
     gateway: Option<Arc<KinesisBackend>>,
     folder: DataFolder,
 }
@@ -45,27 +48,39 @@ impl Server {
         for listener in &config.kafka {
             listeners.push(Listener::bind(&listener.address, config.allow_anonymous).await?);
         }
+        let kinesis = bind_kinesis(&config).await?;
         let http = Listener::bind(&config.http, config.allow_anonymous).await?;
         let mut server = Self {
             kafka: listeners.iter().map(|listener| listener.address).collect(),
+            kinesis: kinesis.as_ref().map(|listener| listener.address),
             http: http.address,
             clock,
             tasks: Tasks::default(),
             catalog: Arc::default(),
             store: None,
+            local: None,
             gateway: None,
             folder: config.data_dir.as_deref().map_or_else(DataFolder::temporary, DataFolder::open)?,
         };
-        let started = Arc::new(OnceLock::new());
-        http::serve(http, started.clone(), &server.tasks);
-        let broker = match server.open_broker(&config).await {
-            Ok(broker) => broker,
+        let tls = config.tls.as_ref().map(|tls| tls::acceptor(tls, &server.folder.tls())).transpose()?;
+        let site = Arc::new(OnceLock::new());
+        http::serve(http, site.clone(), &server.tasks);
+        let (broker, state) = match server.open_broker(&config).await {
+            Ok(opened) => opened,
             Err(error) => return server.stop().await.and(Err(error)),
         };
         for (listener, configured) in listeners.into_iter().zip(config.kafka) {
             kafka::serve(listener, configured.advertise.or(config.advertise.clone()), broker.clone(), &server.tasks);
         }
-        started.get_or_init(|| broker);
+        let rehearsal = config.rehearsal.map(|config| Arc::new(Rehearsal::new(config, server.clock.clone(), state)));
+        if let Some((listener, backend)) = kinesis.zip(server.local.clone()) {
+            kinesis::serve(
+                listener,
+                tls,
+                kinesis::Service::new(broker.clone(), backend, rehearsal.clone(), server.tasks.clone()),
+            );
+        }
+        site.get_or_init(|| Site { broker, gateway: server.gateway.clone(), rehearsal });
         Ok(server)
     }
 
@@ -84,36 +99,41 @@ impl Server {
             .await
     }
 
-    async fn open_broker(&mut self, config: &Config) -> Result<Arc<Broker>> {
+    async fn open_broker(&mut self, config: &Config) -> Result<(Arc<Broker>, State)> {
         let (mappings, is_local) =
             (Arc::new(Mappings(config.mappings.clone())), config.backend == BackendConfig::Local);
         let (backend, state) = match &config.backend {
-            BackendConfig::Local => self.open_local(config.fsync).await?,
+            BackendConfig::Local => self.open_local(config.fsync, mappings.clone()).await?,
             BackendConfig::Kinesis(kinesis) => self.open_kinesis(kinesis, config.fsync, mappings.clone()).await?,
         };
-        let auto_create = config.auto_create.unwrap_or(is_local);
-        let topics = Topics::new(
-            self.catalog.clone(),
-            backend,
-            Policy { mappings, auto_create, default_partitions: config.default_partitions },
-        );
+        let policy = Policy {
+            mappings,
+            auto_create: config.auto_create.unwrap_or(is_local),
+            default_partitions: config.default_partitions,
+        };
+        let topics = Topics::new(self.catalog.clone(), backend, policy);
         topics.declare(is_local).await?;
         self.tasks.spawn(topics.clone().keep_discovering());
-        Ok(Arc::new(Broker {
+        let groups = Arc::new(Groups::load(state.clone(), self.store.is_none(), self.tasks.clone()).await?);
+        self.tasks.spawn(groups.clone().keep_releasing_holds(self.catalog.clone(), config.max_hold));
+        let broker = Broker {
             cluster_id: state.save_once(&Key::new("cluster", "id"), URL_SAFE_NO_PAD.encode(Uuid::new_v4())).await?,
             topics,
-            groups: Groups::load(state.clone(), self.tasks.clone()).await?,
-            producer_ids: ProducerIds::new(state),
+            groups,
+            producer_ids: ProducerIds::new(state.clone()),
             clock: self.clock.clone(),
             data_dir: self.folder.path().into(),
-        }))
+        };
+        Ok((Arc::new(broker), state))
     }
 
-    async fn open_local(&mut self, fsync: bool) -> Result<(Arc<dyn Backend>, State)> {
+    async fn open_local(&mut self, fsync: bool, mappings: Arc<Mappings>) -> Result<(Arc<dyn Backend>, State)> {
         let store = self.store.insert(Store::open(&self.folder.local(), fsync, self.clock.clone())?);
-        let backend = LocalBackend::open(store.clone(), self.catalog.clone(), self.clock.clone()).await?;
+        let state = State::new(store.clone());
+        Rehearsal::restore_clock(&self.clock, &state).await?;
+        let backend = LocalBackend::open(store.clone(), self.catalog.clone(), mappings, self.clock.clone()).await?;
         self.tasks.spawn(backend.clone().keep_enforcing_retention());
-        Ok((backend, State::new(store.clone())))
+        Ok((self.local.insert(backend).clone(), state))
     }
 
     async fn open_kinesis(
@@ -128,12 +148,13 @@ impl Server {
                 self.store.insert(Store::open(&self.folder.gateway_state(), fsync, self.clock.clone())?).clone(),
             ),
             StateConfig::DynamoDb { table, endpoint } => {
-                let table = table.as_deref().unwrap_or(DEFAULT_STATE_TABLE);
-                State::new(Arc::new(DynamoDb::open(&aws, table, endpoint.as_deref()).await?))
+                let store = DynamoDb::new(&aws, table, endpoint.as_deref());
+                store.ensure_table().await?;
+                State::new(Arc::new(store))
             }
         };
         let parts = Parts {
-            kinesis: Kinesis::new(&aws, config.endpoint.as_deref()),
+            kinesis: config.client(&aws, &self.clock),
             state: state.clone(),
             catalog: self.catalog.clone(),
             mappings,
@@ -143,5 +164,27 @@ impl Server {
             options: config.options,
         };
         Ok((self.gateway.insert(KinesisBackend::open(parts).await?).clone(), state))
+    }
+}
+
+async fn bind_kinesis(config: &Config) -> Result<Option<Listener>> {
+    if config.backend != BackendConfig::Local {
+        return match config.rehearsal.is_some() || config.tls.is_some() {
+            true => Err(Error::InvalidSetting(
+                "a rehearsal and `tls` concern the Kinesis API, which only the local backend serves".into(),
+            )),
+            false => Ok(None),
+        };
+    }
+    let bound =
+        Listener::bind(config.kinesis.as_ref().unwrap_or(&loopback(DEFAULT_KINESIS_PORT)), config.allow_anonymous)
+            .await;
+    match bound {
+        // Other emulators use the same port, and someone who came for Kafka should not have to care.
+        Err(error) if config.kinesis.is_none() => {
+            tracing::warn!("{error}; the Kinesis API gets a free port instead");
+            Listener::bind(&loopback(0), false).await.map(Some)
+        }
+        bound => bound.map(Some),
     }
 }

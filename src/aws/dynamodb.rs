@@ -3,28 +3,18 @@
 //! A value too large for one item is first written in parts, under its version. The item that names
 //! them makes the write visible, so a reader sees all of it or none.
 
-use std::collections::HashMap;
-use std::time::Duration;
-
 use async_trait::async_trait;
 use aws_config::SdkConfig;
-use aws_sdk_dynamodb::Client;
-use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_dynamodb::primitives::Blob;
-use aws_sdk_dynamodb::types::{
-    AttributeDefinition, AttributeValue, BillingMode, KeySchemaElement, KeyType, ReturnValue, ScalarAttributeType,
-    TableStatus,
-};
+use aws_sdk_dynamodb::types::{AttributeValue, ReturnValue};
 use bytes::Bytes;
 
-use super::{AwsError, Kind};
+use super::table::{Attributes, Table, number, read_number};
 use crate::error::{Error, Result};
 use crate::state::{Expect, Item, Key, Page, StateStore, Version};
 
 /// DynamoDB allows 400 KB for an item with its keys.
 const PART_BYTES: usize = 350_000;
-const TABLE_PATIENCE: Duration = Duration::from_secs(120);
-const TABLE_POLL: Duration = Duration::from_millis(200);
 
 const SPACE: &str = "pk";
 const NAME: &str = "sk";
@@ -35,62 +25,18 @@ const PARTS: &str = "parts";
 /// DynamoDB refuses an empty key, and a group's id may be empty.
 const NAME_PREFIX: &str = "/";
 
-type Attributes = HashMap<String, AttributeValue>;
-
 pub struct DynamoDb {
-    client: Client,
-    table: String,
+    table: Table,
 }
 
 impl DynamoDb {
+    pub fn new(config: &SdkConfig, table: &str, endpoint: Option<&str>) -> Self {
+        Self { table: Table::new(config, table, endpoint) }
+    }
+
     /// Creates the table if it is absent, and waits until it can be used.
-    pub async fn open(config: &SdkConfig, table: &str, endpoint: Option<&str>) -> Result<Self> {
-        let mut builder = aws_sdk_dynamodb::config::Builder::from(config);
-        if let Some(endpoint) = endpoint {
-            builder = builder.endpoint_url(endpoint);
-        }
-        let store = Self { client: Client::from_conf(builder.build()), table: table.into() };
-        let late = || Error::TimedOut(format!("DynamoDB table '{table}' has not become active"));
-        tokio::time::timeout(TABLE_PATIENCE, store.ensure_table()).await.map_err(|_| late())??;
-        Ok(store)
-    }
-
-    async fn ensure_table(&self) -> Result<()> {
-        let key =
-            |name, kind| KeySchemaElement::builder().attribute_name(name).key_type(kind).build().expect("complete");
-        let schema = vec![key(SPACE, KeyType::Hash), key(NAME, KeyType::Range)];
-        loop {
-            match self.name("DescribeTable", self.client.describe_table().table_name(&self.table).send().await) {
-                Ok(reply) => match reply.table {
-                    Some(table) if !schema.iter().all(|key| table.key_schema().contains(key)) => {
-                        let table = &self.table;
-                        return Err(Error::Failed(format!(
-                            "DynamoDB table '{table}' needs the string keys {SPACE} and {NAME}"
-                        )));
-                    }
-                    Some(table) if matches!(table.table_status, Some(TableStatus::Active | TableStatus::Updating)) => {
-                        return Ok(());
-                    }
-                    _ => {}
-                },
-                Err(error) if error.kind == Kind::NotFound => self.create_table(schema.clone()).await?,
-                Err(error) => return Err(error.into()),
-            }
-            tokio::time::sleep(TABLE_POLL).await;
-        }
-    }
-
-    async fn create_table(&self, schema: Vec<KeySchemaElement>) -> Result<()> {
-        let text =
-            |name| AttributeDefinition::builder().attribute_name(name).attribute_type(ScalarAttributeType::S).build();
-        let request = (self.client.create_table().table_name(&self.table))
-            .set_attribute_definitions(Some([SPACE, NAME].map(|name| text(name).expect("complete")).into()))
-            .set_key_schema(Some(schema))
-            .billing_mode(BillingMode::PayPerRequest);
-        match self.name("CreateTable", request.send().await) {
-            Err(error) if error.kind != Kind::InUse => Err(error.into()),
-            _ => Ok(()),
-        }
+    pub async fn ensure_table(&self) -> Result<()> {
+        self.table.ensure(&[SPACE, NAME], None).await
     }
 
     async fn put_item(
@@ -102,8 +48,13 @@ impl DynamoDb {
     ) -> Result<Option<Attributes>> {
         let mut item = key_attributes(key);
         item.extend(value.into_iter().chain([(VERSION.into(), number(version.0))]));
-        let mut request =
-            self.client.put_item().table_name(&self.table).set_item(Some(item)).return_values(ReturnValue::AllOld);
+        let mut request = self
+            .table
+            .client
+            .put_item()
+            .table_name(&self.table.name)
+            .set_item(Some(item))
+            .return_values(ReturnValue::AllOld);
         // Finding its own version lets the SDK's retry succeed when the first attempt did, unseen.
         request = match expect {
             Expect::Anything => request,
@@ -115,11 +66,11 @@ impl DynamoDb {
         if expect != Expect::Anything {
             request = request.expression_attribute_values(":new", number(version.0));
         }
-        Ok(self.name("PutItem", request.send().await)?.attributes)
+        Ok(self.table.name("PutItem", request.send().await)?.attributes)
     }
 
     async fn delete_item(&self, key: &Key, expect: Expect) -> Result<Option<Attributes>> {
-        let request = self.client.delete_item().table_name(&self.table).set_key(Some(key_attributes(key)));
+        let request = self.table.client.delete_item().table_name(&self.table.name).set_key(Some(key_attributes(key)));
         let request = match expect {
             Expect::Anything => request,
             Expect::Absent => request.condition_expression("attribute_not_exists(ver)"),
@@ -127,17 +78,17 @@ impl DynamoDb {
                 .condition_expression("attribute_not_exists(ver) OR ver = :old")
                 .expression_attribute_values(":old", number(old.0)),
         };
-        Ok(self.name("DeleteItem", request.return_values(ReturnValue::AllOld).send().await)?.attributes)
+        Ok(self.table.name("DeleteItem", request.return_values(ReturnValue::AllOld).send().await)?.attributes)
     }
 
     async fn get_item(&self, key: &Key) -> Result<Option<Attributes>> {
-        let request = self.client.get_item().table_name(&self.table).set_key(Some(key_attributes(key)));
-        Ok(self.name("GetItem", request.consistent_read(true).send().await)?.item)
+        let request = self.table.client.get_item().table_name(&self.table.name).set_key(Some(key_attributes(key)));
+        Ok(self.table.name("GetItem", request.consistent_read(true).send().await)?.item)
     }
 
     async fn read(&self, mut attributes: Attributes) -> Result<Item> {
         let foreign =
-            || Error::Unreadable(format!("DynamoDB table '{}' holds an item that is not shardgate's", self.table));
+            || Error::Unreadable(format!("DynamoDB table '{}' holds an item that is not shardgate's", self.table.name));
         let version = Version(read_number(&attributes, VERSION).ok_or_else(foreign)?);
         let mut value = take_value(&mut attributes).unwrap_or_default();
         for part in 0..read_number(&attributes, PARTS).unwrap_or(0) {
@@ -162,13 +113,6 @@ impl DynamoDb {
         if let Some((version, parts)) = parts.filter(|&(version, _)| Some(version) != except) {
             self.delete_parts(version, parts).await;
         }
-    }
-
-    fn name<T, E>(&self, action: &str, result: Result<T, SdkError<E>>) -> Result<T, AwsError>
-    where
-        E: ProvideErrorMetadata + std::error::Error + 'static,
-    {
-        result.map_err(|error| AwsError::new(&format!("dynamodb:{action}"), &self.table, &error))
     }
 }
 
@@ -213,13 +157,13 @@ impl StateStore for DynamoDb {
         };
         let mut items = Vec::new();
         loop {
-            let request = (self.client.query().table_name(&self.table).consistent_read(true))
+            let request = (self.table.client.query().table_name(&self.table.name).consistent_read(true))
                 .key_condition_expression("pk = :space")
                 .expression_attribute_values(":space", AttributeValue::S(space.into()))
                 .scan_index_forward(!matches!(page, Page::Last))
                 .set_exclusive_start_key(start)
                 .limit((limit - items.len()) as i32);
-            let reply = self.name("Query", request.send().await)?;
+            let reply = self.table.name("Query", request.send().await)?;
             for attributes in reply.items.unwrap_or_default() {
                 let name = attributes.get(NAME).and_then(|name| name.as_s().ok()?.strip_prefix(NAME_PREFIX));
                 items.push((name.unwrap_or_default().to_owned(), self.read(attributes).await?));
@@ -239,14 +183,6 @@ fn key_attributes(key: &Key) -> Attributes {
 
 fn part_key(version: Version, part: i64) -> Key {
     Key::new(format!("parts/{}", version.0), part.to_string())
-}
-
-fn number(value: i64) -> AttributeValue {
-    AttributeValue::N(value.to_string())
-}
-
-fn read_number(attributes: &Attributes, name: &str) -> Option<i64> {
-    attributes.get(name)?.as_n().ok()?.parse().ok()
 }
 
 fn take_value(attributes: &mut Attributes) -> Option<Vec<u8>> {

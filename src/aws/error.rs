@@ -58,7 +58,15 @@ impl AwsError {
     where
         E: ProvideErrorMetadata + std::error::Error + 'static,
     {
-        let is_refusal = error.raw_response().is_some_and(|reply| reply.status().is_client_error());
+        Self::named(action, resource, error, error.raw_response().is_some_and(|reply| reply.status().is_client_error()))
+    }
+
+    /// `is_refusal` says whether an error with an unknown code is the caller's fault.
+    pub(super) fn named<E, R>(action: &str, resource: &str, error: &SdkError<E, R>, is_refusal: bool) -> Self
+    where
+        E: ProvideErrorMetadata + std::error::Error + 'static,
+        R: std::fmt::Debug,
+    {
         let (kind, cause) = match error.code() {
             Some(code) => (
                 Kind::of_code(code).unwrap_or(if is_refusal { Kind::Invalid } else { Kind::Unknown }),

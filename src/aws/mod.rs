@@ -3,6 +3,8 @@
 pub mod dynamodb;
 mod error;
 pub mod kinesis;
+pub mod leases;
+mod table;
 
 use std::time::Duration;
 

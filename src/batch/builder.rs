@@ -30,6 +30,10 @@ impl BatchBuilder {
         self.count += 1;
     }
 
+    pub fn size_bytes(&self) -> usize {
+        self.bytes.len()
+    }
+
     /// # Panics
     /// If no record was pushed.
     pub fn finish(mut self) -> Batch {

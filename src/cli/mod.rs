@@ -1,13 +1,15 @@
 //! The command line.
 
+mod checkpoints;
 mod serve;
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
+use self::checkpoints::Checkpoints;
 use self::serve::Serve;
 
 /// The SDK's own warnings repeat what shardgate reports with more context.
@@ -27,6 +29,9 @@ struct Cli {
 enum Command {
     /// Run the broker or the gateway
     Serve(Serve),
+    /// Move a position between a Kafka group and a KCL application
+    #[command(subcommand)]
+    Checkpoints(Checkpoints),
 }
 
 #[tokio::main]
@@ -37,6 +42,10 @@ pub async fn main() -> ExitCode {
     log.with_ansi(std::io::stderr().is_terminal()).with_writer(std::io::stderr).init();
     let outcome = match cli.command.unwrap_or(Command::Serve(cli.serve)) {
         Command::Serve(serve) => serve.run().await,
+        // A reader that has gone, as in a pipe to `head`, is no error.
+        Command::Checkpoints(command) => {
+            command.run().await.map(|report| drop(std::io::stdout().write_all(report.as_bytes())))
+        }
     };
     outcome.inspect_err(|error| eprintln!("shardgate: {error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

@@ -27,6 +27,9 @@ pub struct Serve {
     /// Where Kafka clients connect; may be repeated; port 0 picks a free one [default: 127.0.0.1:9092]
     #[arg(long, env = "SHARDGATE_KAFKA", value_name = "ADDR", value_delimiter = ',')]
     kafka: Vec<HostPort>,
+    /// Where Kinesis clients connect, on the local backend [default: 127.0.0.1:4567]
+    #[arg(long, env = "SHARDGATE_KINESIS", value_name = "ADDR")]
+    kinesis: Option<HostPort>,
     /// Where /healthz and /readyz are served [default: 127.0.0.1:9308]
     #[arg(long, env = "SHARDGATE_HTTP", value_name = "ADDR")]
     http: Option<HostPort>,
@@ -45,6 +48,9 @@ pub struct Serve {
     /// Allow listening beyond loopback, although nobody is authenticated
     #[arg(long, env = "SHARDGATE_ALLOW_ANONYMOUS", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", value_parser = BoolishValueParser::new())]
     allow_anonymous: Option<bool>,
+    /// Enforce AWS's quotas on the Kinesis API, to rehearse production
+    #[arg(long, env = "SHARDGATE_AWS_LIMITS", value_parser = BoolishValueParser::new())]
+    aws_limits: bool,
 }
 
 impl Serve {
@@ -63,7 +69,9 @@ impl Serve {
             server = Server::start(config, Clock::default()) => server?,
             () = &mut stop => return Ok(()),
         };
-        for (protocol, address) in server.kafka.iter().map(|address| ("kafka", address)).chain([("http", &server.http)])
+        let kafka = server.kafka.iter().map(|&address| ("kafka", address));
+        for (protocol, address) in
+            kafka.chain(server.kinesis.map(|address| ("kinesis", address))).chain([("http", server.http)])
         {
             // A closed standard output is no reason to stop serving.
             let _ = writeln!(std::io::stdout(), "{protocol} listening on {address}");
@@ -84,6 +92,10 @@ impl Serve {
             config.advertise = self.advertise;
             config.kafka.iter_mut().for_each(|listener| listener.advertise = None);
         }
+        if self.aws_limits {
+            config.rehearsal.get_or_insert_default().aws_limits = true;
+        }
+        config.kinesis = self.kinesis.or(config.kinesis);
         config.http = self.http.unwrap_or(config.http);
         config.allow_anonymous = self.allow_anonymous.unwrap_or(config.allow_anonymous);
         config.fsync &= !self.no_fsync && !self.ephemeral;

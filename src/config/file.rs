@@ -3,16 +3,20 @@
 use std::collections::{BTreeMap, HashSet};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
-use std::str::FromStr;
 
 use serde::Deserialize;
 
+use super::values::{Boolean, Count, Endpoint, Interval};
 use super::yaml::{Checked, Choice, OneOrMore, Parsed, Section};
-use super::{BackendConfig, Config, KafkaListener, KinesisConfig, StateConfig};
-use crate::format::Format;
+use super::{BackendConfig, Config, DEFAULT_STATE_TABLE, KafkaListener, KinesisConfig, StateConfig};
+use crate::backend::kinesis::ReadMode;
+use crate::format::plain::Plain;
+use crate::format::{Format, Packing};
 use crate::net::HostPort;
+use crate::rehearsal::{Faults, RehearsalConfig};
+use crate::tls::TlsConfig;
 use crate::topics::settings::Settings;
-use crate::topics::{MAX_PARTITIONS, Mapping};
+use crate::topics::{Mapping, Start};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -24,7 +28,10 @@ pub(super) struct File {
     fsync: Option<Flag>,
     auto_create: Option<Flag>,
     default_partitions: Option<Parsed<Count>>,
+    max_hold: Option<Parsed<Interval>>,
+    tls: Option<Checked<Tls>>,
     backend: Option<Checked<Backend>>,
+    rehearsal: Option<Checked<Rehearsal>>,
     topics: Option<Vec<Checked<Topic>>>,
 }
 
@@ -32,7 +39,23 @@ pub(super) struct File {
 #[serde(deny_unknown_fields)]
 struct Listen {
     kafka: Option<OneOrMore<Listener>>,
+    kinesis: Option<Parsed<HostPort>>,
     http: Option<Parsed<HostPort>>,
+}
+
+/// With neither key, the certificate is self-signed.
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Tls {
+    certificate: Option<PathBuf>,
+    key: Option<PathBuf>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Rehearsal {
+    aws_limits: Option<Flag>,
+    faults: Option<Checked<Faults>>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -51,6 +74,7 @@ struct Backend {
     read: Option<Choice<ReadMode>>,
     polls_per_second: Option<Parsed<Count>>,
     cache_mib: Option<NonZeroU32>,
+    follow_clock: Option<Flag>,
     state: Option<Checked<State>>,
 }
 
@@ -69,7 +93,10 @@ struct Topic {
     stream: Option<String>,
     partitions: Option<Parsed<Count>>,
     shards: Option<Parsed<Count>>,
-    format: Option<Choice<Format>>,
+    format: Option<Choice<FormatName>>,
+    ordered: Option<Flag>,
+    lossy: Option<Flag>,
+    start: Option<Parsed<Start>>,
     config: Option<Checked<TopicConfig>>,
 }
 
@@ -93,19 +120,11 @@ enum StateType {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
 #[strum(serialize_all = "snake_case", ascii_case_insensitive)]
-enum ReadMode {
-    Auto,
-    Poll,
+enum FormatName {
+    Kpl,
+    Kafka,
+    Plain,
 }
-
-#[derive(Debug, Clone, Copy)]
-struct Count(u32);
-
-#[derive(Debug)]
-struct Endpoint(String);
-
-#[derive(Debug, Clone, Copy)]
-struct Boolean(bool);
 
 type Flag = Parsed<Boolean>;
 
@@ -119,6 +138,16 @@ impl File {
         Config {
             kafka: listen.kafka.map_or(defaults.kafka, |listeners| listeners.0.into_iter().map(listener).collect()),
             http: listen.http.map_or(defaults.http, |address| address.0),
+            kinesis: listen.kinesis.map(|address| address.0),
+            tls: self.tls.map(|Checked(tls)| match tls.certificate.zip(tls.key) {
+                Some((certificate, key)) => TlsConfig::Files { certificate, key },
+                None => TlsConfig::SelfSigned,
+            }),
+            max_hold: self.max_hold.map_or(defaults.max_hold, |interval| interval.0.0),
+            rehearsal: self.rehearsal.map(|Checked(rehearsal)| RehearsalConfig {
+                aws_limits: rehearsal.aws_limits.is_some_and(|flag| flag.0.0),
+                faults: rehearsal.faults.unwrap_or_default().0,
+            }),
             advertise: self.advertise.map(|address| address.0),
             allow_anonymous: self.allow_anonymous.map_or(defaults.allow_anonymous, |flag| flag.0.0),
             data_dir: self.data_dir.or(defaults.data_dir),
@@ -150,7 +179,7 @@ impl Section for File {
 }
 
 impl Section for Listen {
-    const EXPECTED: &str = "addresses under the keys `kafka` and `http`";
+    const EXPECTED: &str = "addresses under the keys `kafka`, `kinesis` and `http`";
 
     fn check(&self) -> Result<(), String> {
         match &self.kafka {
@@ -165,6 +194,30 @@ impl Section for Listener {
 
     fn from_text(text: &str) -> Option<Result<Self, String>> {
         Some(text.parse().map(|address| Self { address: Parsed(address), advertise: None }))
+    }
+}
+
+impl Section for Tls {
+    const EXPECTED: &str = "self_signed, or the keys `certificate` and `key`";
+
+    fn check(&self) -> Result<(), String> {
+        self.certificate.as_ref().and(self.key.as_ref()).map(drop).ok_or_else(|| format!("expected {}", Self::EXPECTED))
+    }
+
+    fn from_text(text: &str) -> Option<Result<Self, String>> {
+        text.trim().eq_ignore_ascii_case("self_signed").then(|| Ok(Self::default()))
+    }
+}
+
+impl Section for Rehearsal {
+    const EXPECTED: &str = "the keys `aws_limits` and `faults`";
+}
+
+impl Section for Faults {
+    const EXPECTED: &str = "keys such as `seed` and `throttle`";
+
+    fn check(&self) -> Result<(), String> {
+        Self::check(self)
     }
 }
 
@@ -183,11 +236,14 @@ impl Backend {
             self.polls_per_second.map_or(config.options.polls_per_second, |count| count.0.0);
         config.options.cache_bytes =
             self.cache_mib.map_or(config.options.cache_bytes, |mib| u64::from(mib.get()) << 20);
+        config.options.read = self.read.map_or(config.options.read, |mode| mode.0);
+        config.follows_clock = self.follow_clock.is_some_and(|flag| flag.0.0);
         config.state = match state.is_local() {
             true => StateConfig::Local,
-            false => {
-                StateConfig::DynamoDb { table: state.table, endpoint: state.endpoint.map(|endpoint| endpoint.0.0) }
-            }
+            false => StateConfig::DynamoDb {
+                table: state.table.unwrap_or_else(|| DEFAULT_STATE_TABLE.into()),
+                endpoint: state.endpoint.map(|endpoint| endpoint.0.0),
+            },
         };
         BackendConfig::Kinesis(config)
     }
@@ -204,6 +260,7 @@ impl Section for Backend {
             ("read", self.read.is_some()),
             ("polls_per_second", self.polls_per_second.is_some()),
             ("cache_mib", self.cache_mib.is_some()),
+            ("follow_clock", self.follow_clock.is_some()),
             ("state", self.state.is_some()),
         ];
         match keys.iter().find(|(_, is_set)| *is_set && !self.is_kinesis()) {
@@ -237,7 +294,15 @@ impl Topic {
             stream: self.stream.clone(),
             partitions: self.partitions.as_ref().map(|count| count.0.0),
             shards: self.shards.as_ref().map(|count| count.0.0),
-            format: self.format.map(|format| format.0),
+            format: self.format.map(|Choice(name)| match name {
+                FormatName::Kpl => Format::Packed(Packing::Kpl),
+                FormatName::Kafka => Format::Packed(Packing::Kafka),
+                FormatName::Plain => Format::Plain(Plain {
+                    is_ordered: self.ordered.as_ref().is_none_or(|flag| flag.0.0),
+                    is_lossy: self.lossy.as_ref().is_some_and(|flag| flag.0.0),
+                }),
+            }),
+            start: self.start.as_ref().map(|start| start.0).unwrap_or_default(),
             config: self.config.as_ref().map(|config| config.0.0.clone()).unwrap_or_default(),
         }
     }
@@ -247,6 +312,11 @@ impl Section for Topic {
     const EXPECTED: &str = "keys such as `topic`, `stream` and `partitions`";
 
     fn check(&self) -> Result<(), String> {
+        if (self.ordered.is_some() || self.lossy.is_some())
+            && self.format.is_none_or(|name| name.0 != FormatName::Plain)
+        {
+            return Err("`ordered` and `lossy` need `format: plain`".into());
+        }
         self.to_mapping().check()
     }
 }
@@ -256,37 +326,5 @@ impl Section for TopicConfig {
 
     fn check(&self) -> Result<(), String> {
         Settings::new(self.0.clone()).map(drop).map_err(|error| error.to_string())
-    }
-}
-
-impl FromStr for Count {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let count = text.trim().parse().ok().filter(|count| (1..=MAX_PARTITIONS).contains(count));
-        count.map(Self).ok_or_else(|| format!("expected a whole number from 1 to {MAX_PARTITIONS}, not '{text}'"))
-    }
-}
-
-impl FromStr for Endpoint {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let uri =
-            text.trim().parse::<hyper::Uri>().ok().filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
-        uri.map(|uri| Self(uri.to_string()))
-            .ok_or_else(|| format!("expected a URL such as http://127.0.0.1:4567, not '{text}'"))
-    }
-}
-
-impl FromStr for Boolean {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match text.trim().to_lowercase().as_str() {
-            "true" | "yes" | "on" => Ok(Self(true)),
-            "false" | "no" | "off" => Ok(Self(false)),
-            _ => Err(format!("expected true or false, not '{text}'")),
-        }
     }
 }

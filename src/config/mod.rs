@@ -1,23 +1,35 @@
 //! What a server is started with, from a file or built in code.
 
 mod file;
+mod values;
 mod yaml;
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use aws_config::SdkConfig;
 
 use self::file::File;
 use self::yaml::Checked;
-use crate::backend::kinesis::Options;
+use crate::aws::kinesis::Kinesis;
+use crate::backend::kinesis::{Options, ReadMode};
+use crate::clock::Clock;
 use crate::error::{AtPath, Error, Result};
 use crate::net::HostPort;
+use crate::rehearsal::RehearsalConfig;
+use crate::tls::TlsConfig;
 use crate::topics::Mapping;
 
-pub const DEFAULT_STATE_TABLE: &str = "shardgate";
+pub const DEFAULT_KINESIS_PORT: u16 = 4567;
+const DEFAULT_STATE_TABLE: &str = "shardgate";
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Config {
     pub kafka: Vec<KafkaListener>,
+    /// Only the local backend serves the Kinesis API. None is the default address.
+    pub kinesis: Option<HostPort>,
     pub http: HostPort,
+    pub tls: Option<TlsConfig>,
     /// For the Kafka listeners that have no address of their own to advertise.
     pub advertise: Option<HostPort>,
     pub allow_anonymous: bool,
@@ -27,7 +39,10 @@ pub struct Config {
     /// By default on for the local backend, and off on Kinesis, where streams cost money.
     pub auto_create: Option<bool>,
     pub default_partitions: u32,
+    /// How long a group may make no progress before it is given a partition that was held back.
+    pub max_hold: Duration,
     pub backend: BackendConfig,
+    pub rehearsal: Option<RehearsalConfig>,
     pub mappings: Vec<Mapping>,
 }
 
@@ -47,29 +62,33 @@ pub enum BackendConfig {
 pub struct KinesisConfig {
     pub region: Option<String>,
     pub endpoint: Option<String>,
+    pub follows_clock: bool,
     pub state: StateConfig,
     pub options: Options,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum StateConfig {
-    DynamoDb { table: Option<String>, endpoint: Option<String> },
+    DynamoDb { table: String, endpoint: Option<String> },
     Local,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        let loopback = |port| HostPort { host: "127.0.0.1".into(), port };
         Self {
             kafka: vec![KafkaListener { address: loopback(9092), advertise: None }],
+            kinesis: None,
             http: loopback(9308),
+            tls: None,
             advertise: None,
             allow_anonymous: false,
             data_dir: Some("data".into()),
             fsync: true,
             auto_create: None,
             default_partitions: 1,
+            max_hold: Duration::from_mins(5),
             backend: BackendConfig::Local,
+            rehearsal: None,
             mappings: Vec::new(),
         }
     }
@@ -80,9 +99,25 @@ impl Default for KinesisConfig {
         Self {
             region: None,
             endpoint: None,
-            state: StateConfig::DynamoDb { table: None, endpoint: None },
+            follows_clock: false,
+            state: StateConfig::DynamoDb { table: DEFAULT_STATE_TABLE.into(), endpoint: None },
             // Of a shard's five reads a second, two are left to native readers.
-            options: Options { polls_per_second: 3, cache_bytes: 1 << 30 },
+            options: Options { read: ReadMode::Auto, polls_per_second: 3, cache_bytes: 1 << 30 },
+        }
+    }
+}
+
+impl KinesisConfig {
+    pub fn client(&self, aws: &SdkConfig, clock: &Clock) -> Kinesis {
+        Kinesis::new(aws, self.endpoint.as_deref(), self.follows_clock.then(|| clock.clone()))
+    }
+}
+
+impl StateConfig {
+    pub fn endpoint(&self) -> Option<&str> {
+        match self {
+            Self::DynamoDb { endpoint, .. } => endpoint.as_deref(),
+            Self::Local => None,
         }
     }
 }
@@ -101,6 +136,10 @@ impl Config {
             })?;
         Ok(file.unwrap_or_default().0.into_config())
     }
+}
+
+pub fn loopback(port: u16) -> HostPort {
+    HostPort { host: "127.0.0.1".into(), port }
 }
 
 #[cfg(test)]

@@ -1,5 +1,5 @@
 use super::*;
-use crate::format::Format;
+use crate::format::{Format, Packing};
 
 const GATEWAY: &str = "\
 listen:
@@ -39,7 +39,7 @@ fn every_section_is_read() {
     let Mapping { topic, shards, format, config: settings, .. } = &config.mappings[0];
     assert_eq!(
         (&**topic, *shards, *format, &*settings["retention.ms"]),
-        ("Orders", Some(2), Some(Format::Kafka), "1000")
+        ("Orders", Some(2), Some(Format::Packed(Packing::Kafka)), "1000")
     );
 }
 

@@ -6,7 +6,7 @@ use bytes::{BufMut, Bytes};
 use crc_fast::crc32_iscsi;
 use prost::Message;
 
-use super::{Format, Piece, Put, PutId};
+use super::{Packing, Piece, Put, PutId};
 use crate::types::{PartitionId, TopicId};
 
 const MAGIC: &[u8] = b"\x89SGW";
@@ -71,14 +71,22 @@ impl Envelope {
         }
     }
 
-    /// None if `restore` finds a part malformed.
-    pub(super) fn to_put(&self, format: Format, mut restore: impl FnMut(&Part) -> Option<Bytes>) -> Option<Put> {
-        let parts = self
-            .parts
-            .iter()
-            .map(|part| Some(super::Part { index: part.index, is_last: !part.has_more, bytes: restore(part)? }));
+    /// `restore` gives a part's share of its batch and its number of user records, or None if it is malformed.
+    pub(super) fn to_put(
+        &self,
+        packing: Packing,
+        mut restore: impl FnMut(&Part) -> Option<(Bytes, usize)>,
+    ) -> Option<Put> {
+        let parts = self.parts.iter().map(|part| {
+            restore(part).map(|(bytes, user_records)| super::Part {
+                index: part.index,
+                is_last: !part.has_more,
+                bytes,
+                user_records,
+            })
+        });
         let id = PutId { epoch: self.epoch, counter: self.counter };
-        Some(Put { partition: PartitionId(self.partition), id, format, parts: parts.collect::<Option<_>>()? })
+        Some(Put { partition: PartitionId(self.partition), id, packing, parts: parts.collect::<Option<_>>()? })
     }
 }
 

@@ -10,7 +10,7 @@ use bytes::Bytes;
 
 use super::aggregate::{Aggregate, UserRecord};
 use super::envelope::{Envelope, Part};
-use super::{Address, Format, Piece, Put, PutId, as_partition_key, partition_key};
+use super::{Address, Packing, Piece, Put, PutId, as_partition_key, partition_key};
 use crate::batch::{Cursor, HEADER_BYTES, Record, Records, ValidBatch, put_nullable, put_varint};
 
 const HAS_OTHER_KEY: u8 = 1;
@@ -68,7 +68,7 @@ pub(super) fn encode(address: Address, id: PutId, pieces: &[Piece]) -> Vec<u8> {
 /// None unless the envelope accounts for exactly these user records.
 pub(super) fn decode(envelope: &Envelope, records: &[UserRecord]) -> Option<Put> {
     let mut records = records.iter();
-    let put = envelope.to_put(Format::Kpl, |part| {
+    let put = envelope.to_put(Packing::Kpl, |part| {
         let mut rest = Cursor(&part.bytes);
         let mut out = rest.take(if part.index == 0 { HEADER_BYTES } else { 0 })?.to_vec();
         let mut offset_delta = i64::from(part.first_record);
@@ -76,7 +76,7 @@ pub(super) fn decode(envelope: &Envelope, records: &[UserRecord]) -> Option<Put>
             read_record(&mut rest, records.next()?, offset_delta)?.write_to(&mut out);
             offset_delta += 1;
         }
-        Some(out.into())
+        Some((out.into(), (offset_delta - i64::from(part.first_record)) as usize))
     });
     put.filter(|_| records.next().is_none())
 }

@@ -5,6 +5,7 @@
 pub mod aggregate;
 mod envelope;
 mod kpl;
+pub mod plain;
 
 use std::borrow::Cow;
 
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use self::aggregate::{Aggregate, UserRecord};
 use self::envelope::{Envelope, Opened};
+use self::plain::Plain;
 use crate::batch::{Batch, BatchError, ValidBatch};
 use crate::error::{Error, Result};
 use crate::layout::HashKey;
@@ -28,9 +30,25 @@ const PIECE_OVERHEAD_BYTES: usize = 24;
 pub const DEFAULT_RECORD_BYTES: usize = 1 << 20;
 pub const MAX_PARTITION_KEY_CHARS: usize = 256;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::EnumString, strum::VariantNames, strum::Display)]
-#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
+/// How a topic's Kafka records are written to its stream.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
+    Packed(Packing),
+    Plain(Plain),
+}
+
+impl Format {
+    pub fn packing(self) -> Option<Packing> {
+        match self {
+            Self::Packed(packing) => Some(packing),
+            Self::Plain(_) => None,
+        }
+    }
+}
+
+/// The formats that pack whole batches, with an envelope that keeps everything about them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Packing {
     /// KPL aggregates, which KCL and Firehose unpack. What they cannot hold goes in a private field.
     Kpl,
     /// Kafka's batches as they were sent, still compressed.
@@ -77,19 +95,21 @@ pub enum Contents {
 pub struct Put {
     pub partition: PartitionId,
     pub id: PutId,
-    pub format: Format,
+    pub packing: Packing,
     pub parts: Vec<Part>,
 }
 
-/// A piece as read back. Joined in order, a batch's parts go to [`Format::assemble`].
+/// A piece as read back. Joined in order, a batch's parts go to [`Packing::assemble`].
 #[derive(Debug)]
 pub struct Part {
     pub index: u32,
     pub is_last: bool,
     pub bytes: Bytes,
+    /// How many of an aggregate's user records it accounts for.
+    pub user_records: usize,
 }
 
-impl Format {
+impl Packing {
     /// The room for pieces in a record of `record_bytes`.
     pub fn room(record_bytes: usize) -> usize {
         record_bytes - RECORD_OVERHEAD_BYTES
@@ -99,9 +119,8 @@ impl Format {
     pub fn split(self, batch: &ValidBatch, max_record_bytes: usize) -> Result<Vec<Piece>> {
         let room = |record_bytes| Self::room(record_bytes) - PIECE_OVERHEAD_BYTES;
         let mut pieces = match self {
-            Self::Kpl => kpl::split(batch, room(DEFAULT_RECORD_BYTES), room(max_record_bytes)).ok_or_else(|| {
-                Error::TooLarge(format!("a record does not fit in the stream's limit of {max_record_bytes} bytes"))
-            })?,
+            Self::Kpl => kpl::split(batch, room(DEFAULT_RECORD_BYTES), room(max_record_bytes))
+                .ok_or_else(|| too_large(max_record_bytes))?,
             Self::Kafka => {
                 let whole = batch.batch.bytes();
                 let piece = |chunk| Piece::new(Bytes::new(), whole.slice_ref(chunk), chunk.len());
@@ -140,6 +159,10 @@ impl Piece {
     }
 }
 
+fn too_large(max_record_bytes: usize) -> Error {
+    Error::TooLarge(format!("a record does not fit in the stream's limit of {max_record_bytes} bytes"))
+}
+
 /// Reads a record of `topic`'s stream. An envelope counts only if it is the topic's own, and
 /// `lives_here` holds for its partition. Anything else is native, whatever it resembles.
 pub fn decode(topic: TopicId, data: &Bytes, lives_here: impl Fn(PartitionId) -> bool) -> Contents {
@@ -149,7 +172,7 @@ pub fn decode(topic: TopicId, data: &Bytes, lives_here: impl Fn(PartitionId) -> 
         (Opened::UnknownVersion(version), _) => return Contents::UnknownVersion(version),
         (Opened::Foreign, _) => None,
         (Opened::Own(envelope), Some(aggregate)) => kpl::decode(&envelope, &aggregate.records),
-        (Opened::Own(envelope), None) => envelope.to_put(Format::Kafka, |part| Some(part.bytes.clone())),
+        (Opened::Own(envelope), None) => envelope.to_put(Packing::Kafka, |part| Some((part.bytes.clone(), 0))),
     };
     match put.filter(|put| lives_here(put.partition)) {
         Some(put) => Contents::Put(put),

@@ -8,7 +8,7 @@ const TOPIC: TopicId = TopicId(uuid::Uuid::from_u128(7));
 const ADDRESS: Address = Address { topic: TOPIC, partition: PartitionId(3), anchor: HashKey(u128::MAX) };
 const ID: PutId = PutId { epoch: u64::MAX, counter: u64::MAX };
 
-fn records_of(format: Format, batch: &Batch, max_record_bytes: usize) -> Result<Vec<Bytes>> {
+fn records_of(format: Packing, batch: &Batch, max_record_bytes: usize) -> Result<Vec<Bytes>> {
     let pieces = format.split(&batch.validate(MAX_INFLATED_BYTES).unwrap(), max_record_bytes)?;
     Ok(pieces.chunks(1).map(|piece| format.encode(ADDRESS, ID, piece).into()).collect())
 }
@@ -21,7 +21,7 @@ fn read_back(records: &[Bytes]) -> Batch {
         })
         .collect();
     let joined: Vec<u8> = puts.iter().flat_map(|put| &put.parts).flat_map(|part| part.bytes.to_vec()).collect();
-    puts[0].format.assemble(joined.into()).unwrap()
+    puts[0].packing.assemble(joined.into()).unwrap()
 }
 
 /// Null, empty, text, binary and long keys, null values, and a repeated header with a null value.
@@ -43,7 +43,7 @@ fn awkward_batch() -> Batch {
 
 #[test]
 fn both_formats_keep_everything() {
-    for format in [Format::Kpl, Format::Kafka] {
+    for format in [Packing::Kpl, Packing::Kafka] {
         assert_eq!(read_back(&records_of(format, &awkward_batch(), DEFAULT_RECORD_BYTES).unwrap()), awkward_batch());
     }
 }
@@ -64,7 +64,7 @@ fn pieces_fit_the_record_limit_whatever_the_records_look_like() {
             })
             .collect();
         let batch = batch_from(&records);
-        for format in [Format::Kpl, Format::Kafka] {
+        for format in [Packing::Kpl, Packing::Kafka] {
             let written = records_of(format, &batch, DEFAULT_RECORD_BYTES).unwrap();
             assert!(written.iter().all(|data| data.len() + 5 <= DEFAULT_RECORD_BYTES));
             assert!(read_back(&written) == batch);
@@ -75,15 +75,15 @@ fn pieces_fit_the_record_limit_whatever_the_records_look_like() {
 #[test]
 fn kpl_takes_a_large_record_only_if_the_stream_does() {
     let batch = batch_of(0, [vec![1; 2 << 20]]);
-    assert!(matches!(records_of(Format::Kpl, &batch, DEFAULT_RECORD_BYTES), Err(Error::TooLarge(_))));
-    assert!(read_back(&records_of(Format::Kpl, &batch, 3 << 20).unwrap()) == batch);
+    assert!(matches!(records_of(Packing::Kpl, &batch, DEFAULT_RECORD_BYTES), Err(Error::TooLarge(_))));
+    assert!(read_back(&records_of(Packing::Kpl, &batch, 3 << 20).unwrap()) == batch);
 }
 
 #[test]
 fn what_only_resembles_an_envelope_is_native() {
     let other = TopicId(uuid::Uuid::from_u128(8));
     let [kpl, kafka] =
-        [Format::Kpl, Format::Kafka].map(|f| records_of(f, &awkward_batch(), 1 << 20).unwrap().remove(0));
+        [Packing::Kpl, Packing::Kafka].map(|f| records_of(f, &awkward_batch(), 1 << 20).unwrap().remove(0));
     assert!(matches!(decode(other, &kpl, |_| true), Contents::Aggregate(records) if records.len() == 15));
     assert!(matches!(decode(other, &kafka, |_| true), Contents::Native));
     assert!(matches!(decode(TOPIC, &kafka, |_| false), Contents::Native));
@@ -96,7 +96,7 @@ fn what_only_resembles_an_envelope_is_native() {
 
 #[test]
 fn a_later_envelope_version_is_recognised() {
-    let mut data = records_of(Format::Kafka, &awkward_batch(), 1 << 20).unwrap()[0].to_vec();
+    let mut data = records_of(Packing::Kafka, &awkward_batch(), 1 << 20).unwrap()[0].to_vec();
     data[20] = 2;
     data.truncate(data.len() - 4);
     data.extend(crc32_iscsi(&data).to_be_bytes());

@@ -9,6 +9,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::GroupError;
 use super::classic::{ClassicGroup, Joined, Membership, Reply, Synced, Waiter};
+use super::holds::Hold;
 use super::saved::{CommitChange, Commits, Saved};
 use crate::error::Result;
 
@@ -28,6 +29,7 @@ pub(super) struct Inner {
     pub(super) classic: ClassicGroup,
     /// Only what is durable.
     pub(super) commits: Commits,
+    pub(super) hold: Hold,
     /// False until a member joins or an offset is committed, and again after deletion.
     pub(super) exists: bool,
     /// The group has left the coordinator's table. Whoever still finds it must look again.
@@ -42,6 +44,8 @@ pub(super) enum Work {
     Commit(Vec<CommitChange>, Answer<()>),
     Membership(Membership),
     Delete(Answer<()>),
+    /// Takes in the commits that another process has written.
+    Reload(Answer<()>),
 }
 
 impl Inner {
@@ -67,10 +71,9 @@ impl Group {
     /// Acts on what the state machine has put out. Call it after every change.
     pub(super) fn follow_up(&self, inner: &mut Inner) {
         for reply in inner.classic.take_replies() {
-            // A client that has hung up no longer listens.
             match reply {
-                Reply::Joined(waiter, joined) => drop(inner.joins.remove(&waiter).map(|answer| answer.send(joined))),
-                Reply::Synced(waiter, synced) => drop(inner.syncs.remove(&waiter).map(|answer| answer.send(synced))),
+                Reply::Joined(waiter, joined) => answer(inner.joins.remove(&waiter), joined),
+                Reply::Synced(waiter, synced) => answer(inner.syncs.remove(&waiter), synced),
             }
         }
         if let Some(membership) = inner.classic.take_membership_to_save() {
@@ -122,10 +125,13 @@ impl Group {
                     inner.exists = deleted.is_err() || !inner.is_unused();
                     drop(answer.send(deleted.map_err(GroupError::from)));
                 }
+                Some(Work::Reload(answer)) => {
+                    drop(answer.send(self.reload(&mut saved).await.map(drop).map_err(GroupError::from)))
+                }
                 None => {
                     let patience = if self.inner.lock().exists { VACANT_LIFETIME } else { Duration::from_secs(1) };
                     let is_idle = tokio::time::timeout(patience, self.has_work.notified()).await.is_err();
-                    if is_idle && self.inner.lock().is_unused() && saved.delete().await.is_ok() {
+                    if is_idle && self.delete_if_unused(&mut saved).await == Ok(true) {
                         let mut inner = self.inner.lock();
                         if inner.is_unused() {
                             inner.is_retired = true;
@@ -135,6 +141,23 @@ impl Group {
                 }
             }
         }
+    }
+
+    /// Returns whether the group has a record.
+    async fn reload(&self, saved: &mut Saved) -> Result<bool> {
+        let has_record = saved.reload().await?.is_some();
+        let mut inner = self.inner.lock();
+        (inner.commits, inner.exists) = (saved.commits(), inner.exists || has_record);
+        Ok(has_record)
+    }
+
+    async fn delete_if_unused(&self, saved: &mut Saved) -> Result<bool> {
+        let is_unused = || self.inner.lock().is_unused();
+        // An import may have given the group commits that this process has not seen.
+        if is_unused() && self.reload(saved).await? && is_unused() {
+            saved.delete().await?;
+        }
+        Ok(is_unused())
     }
 
     /// Saves this commit together with those queued right behind it.
@@ -159,5 +182,12 @@ impl Group {
         for answer in answers {
             drop(answer.send(result.clone().map_err(GroupError::from)));
         }
+    }
+}
+
+fn answer<T>(waiting: Option<Answer<T>>, outcome: Result<T, GroupError>) {
+    if let Some(waiting) = waiting {
+        // A client that has hung up no longer listens.
+        let _ = waiting.send(outcome);
     }
 }

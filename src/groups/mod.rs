@@ -3,22 +3,24 @@
 pub mod classic;
 mod error;
 mod group;
+mod holds;
 mod saved;
 
 use std::sync::Arc;
 use std::time::Instant;
 
-use dashmap::DashMap;
+use dashmap::{DashMap, DashSet};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::oneshot;
 
 use self::classic::{ClassicGroup, Identity, Join, Joined, Membership, Phase, Sync, Synced};
 pub use self::error::GroupError;
 use self::group::{Answer, Group, Inner, Work};
-pub use self::saved::{Commit, CommitChange, Commits};
-use self::saved::{GROUPS, GroupRecord, Saved};
+pub use self::holds::{TopicPartition, inherited_start};
+pub use self::saved::{Commit, CommitChange, Commits, Saved};
+use self::saved::{GROUPS, GroupRecord};
 use crate::error::Error;
-use crate::state::State;
+use crate::state::{Item, State};
 use crate::tasks::Tasks;
 use crate::types::TopicId;
 
@@ -31,7 +33,11 @@ type Result<T, E = GroupError> = std::result::Result<T, E>;
 
 pub struct Groups {
     table: Arc<DashMap<String, Arc<Group>>>,
+    /// The groups that may have partitions held back.
+    holding: DashSet<String>,
     state: State,
+    /// Whether other processes can write to the state store.
+    is_shared: bool,
     tasks: Tasks,
 }
 
@@ -52,17 +58,32 @@ impl<T> Pending<T> {
 }
 
 impl Groups {
-    pub async fn load(state: State, tasks: Tasks) -> Result<Self, Error> {
-        let groups = Self { table: Arc::default(), state, tasks };
-        let load = async |(id, record): (String, crate::state::Item<GroupRecord>)| {
+    pub async fn load(state: State, is_shared: bool, tasks: Tasks) -> Result<Self, Error> {
+        let groups = Self { table: Arc::default(), holding: DashSet::new(), state, is_shared, tasks };
+        let load = async |(id, record): (String, Item<GroupRecord>)| {
             let saved = Saved::load(groups.state.clone(), id.clone()).await?;
             let inner = Inner::restore(ClassicGroup::restore(record.value.classic, now()), saved.commits());
+            if !inner.classic.held().is_empty() {
+                groups.holding.insert(id.clone());
+            }
             groups.table.insert(id.clone(), groups.start(id, inner, saved));
             Ok::<_, Error>(())
         };
         let records = groups.state.load_all(GROUPS).await?;
         stream::iter(records).map(load).buffer_unordered(CONCURRENT_LOADS).try_collect::<()>().await?;
         Ok(groups)
+    }
+
+    /// While a group has no members, `shardgate checkpoints import` may write its commits. This takes them in.
+    pub async fn refresh(&self, id: &str) -> Result<()> {
+        if !self.is_shared || self.find(id).is_some_and(|group| group.inner.lock().classic.phase() != Phase::Empty) {
+            return Ok(());
+        }
+        let reload = |_: &Group, inner: &mut Inner, answer| {
+            inner.work.push_back(Work::Reload(answer));
+            Ok(())
+        };
+        self.request(id, true, GroupError::NotFound, reload).wait().await
     }
 
     pub fn join(&self, id: &str, join: Join) -> Pending<Joined> {
@@ -83,6 +104,9 @@ impl Groups {
             let waiter = inner.new_waiter();
             inner.syncs.insert(waiter, answer);
             inner.classic.handle_sync(now(), waiter, sync);
+            if !inner.classic.held().is_empty() {
+                self.holding.insert(id.into());
+            }
             group.deadline_moved.notify_one();
             Ok(())
         })
@@ -145,7 +169,7 @@ impl Groups {
 
     /// A group that does not exist has no commits.
     pub fn read_commits<T>(&self, id: &str, read: impl FnOnce(&Commits) -> T) -> T {
-        match self.table.get(id).map(|group| group.clone()) {
+        match self.find(id) {
             Some(group) => read(&group.inner.lock().commits),
             None => read(&Commits::new()),
         }
@@ -162,6 +186,10 @@ impl Groups {
             inner.exists.then_some(Listing { id, protocol_type, phase })
         };
         self.all().into_iter().filter_map(listing).collect()
+    }
+
+    fn find(&self, id: &str) -> Option<Arc<Group>> {
+        self.table.get(id).map(|group| group.clone())
     }
 
     /// A group's lock is never taken while the table's is held.
@@ -188,8 +216,7 @@ impl Groups {
         act: impl FnOnce(&Group, &mut Inner) -> Result<T>,
     ) -> Result<T> {
         loop {
-            let found = self.table.get(id).map(|group| group.clone());
-            let group = match found {
+            let group = match self.find(id) {
                 Some(group) => group,
                 None if may_create => self.create(id)?,
                 None => return Err(missing),

@@ -44,7 +44,7 @@ struct Chunk {
 type ChunkId = (TopicId, u32);
 
 /// The saved side of one group. Only one task uses it, so writes of an item never overlap.
-pub(super) struct Saved {
+pub struct Saved {
     state: State,
     group: String,
     has_record: bool,
@@ -52,19 +52,35 @@ pub(super) struct Saved {
 }
 
 impl Saved {
-    pub(super) fn new(state: State, group: String) -> Self {
+    pub fn new(state: State, group: String) -> Self {
         Self { state, group, has_record: false, chunks: BTreeMap::new() }
     }
 
+    /// Reads the group from the state store. None if it is not there.
+    pub async fn reload(&mut self) -> Result<Option<Membership>> {
+        let record = self.state.load::<GroupRecord>(&Key::new(GROUPS, &self.group)).await?;
+        (self.has_record, self.chunks) = match record {
+            Some(_) => (true, self.load_chunks().await?),
+            None => (false, BTreeMap::new()),
+        };
+        Ok(record.map(|record| record.value.classic))
+    }
+
+    /// For a group whose record the caller has found.
     pub(super) async fn load(state: State, group: String) -> Result<Self> {
-        let chunks = state.load_all::<Chunk>(&space(&group)).await?.into_iter().filter_map(|(_, item)| {
+        let saved = Self::new(state, group);
+        Ok(Self { chunks: saved.load_chunks().await?, has_record: true, ..saved })
+    }
+
+    async fn load_chunks(&self) -> Result<BTreeMap<ChunkId, Item<Chunk>>> {
+        let chunks = self.state.load_all::<Chunk>(&space(&self.group)).await?.into_iter().filter_map(|(_, item)| {
             let partition = *item.value.commits.keys().next()?;
             Some((chunk_of((item.value.topic, partition)), item))
         });
-        Ok(Self { chunks: chunks.collect(), has_record: true, ..Self::new(state, group) })
+        Ok(chunks.collect())
     }
 
-    pub(super) fn commits(&self) -> Commits {
+    pub fn commits(&self) -> Commits {
         let chunks = self.chunks.values().map(|item| &item.value);
         chunks.flat_map(|chunk| chunk.commits.iter().map(|(&p, commit)| ((chunk.topic, p), commit.clone()))).collect()
     }
@@ -75,7 +91,7 @@ impl Saved {
         Ok(())
     }
 
-    pub(super) async fn save_commits(&mut self, changes: &[CommitChange]) -> Result<()> {
+    pub async fn save_commits(&mut self, changes: &[CommitChange]) -> Result<()> {
         // Commits are found through the group's record, so that comes first.
         if !self.has_record {
             self.save_membership(Membership::default()).await?;

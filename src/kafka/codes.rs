@@ -55,6 +55,7 @@ impl From<Error> for Refusal {
             Error::InvalidName(_) => Code::InvalidTopicException,
             Error::InvalidSetting(_) => Code::InvalidConfig,
             Error::InvalidPartitions(_) => Code::InvalidPartitions,
+            Error::InvalidRecord(_) => Code::InvalidRecord,
             Error::Refused(_) => Code::PolicyViolation,
             Error::TooLarge(_) => Code::MessageTooLarge,
             Error::OffsetOutOfRange => Code::OffsetOutOfRange,

@@ -5,6 +5,8 @@
 
 mod hash;
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 pub use self::hash::{HashKey, HashRange};
@@ -78,6 +80,11 @@ impl Layout {
 
     pub fn partition(&self, id: PartitionId) -> Option<&Partition> {
         self.partitions.get(id.index())
+    }
+
+    /// The partitions that were cut from others, with those others.
+    pub fn ancestry(&self) -> BTreeMap<PartitionId, Vec<Ancestor>> {
+        self.partitions().filter(|(_, p)| !p.ancestors.is_empty()).map(|(id, p)| (id, p.ancestors.clone())).collect()
     }
 
     /// The partitions that live in a shard.

@@ -17,7 +17,7 @@ pub enum Origin {
     /// Kinesis records, one per Kafka record: the key is the partition key, the value the data.
     Native = 1,
     /// User records from one KPL aggregate. Where the aggregate spans several partitions, only the
-    /// first entry carries the original record.
+    /// last entry carries the original record.
     Aggregate = 2,
 }
 
@@ -44,6 +44,11 @@ pub struct Entry {
 impl Entry {
     pub fn end_offset(&self) -> Offset {
         self.offset + self.count
+    }
+
+    /// A Kinesis reader may see a large batch as more pieces than it has records, so it gets spare numbers.
+    pub fn end_sequence(&self) -> u64 {
+        self.sequence + u64::from(self.count + (self.batch_bytes >> 19))
     }
 
     pub fn stored_bytes(&self) -> usize {

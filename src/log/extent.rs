@@ -58,6 +58,16 @@ impl Extent {
         self.entries.iter().map(|entry| entry.batch_bytes as usize).sum()
     }
 
+    /// Drops the entries from the first that `keep` declines. Returns whether any is left.
+    pub fn keep_while(&mut self, keep: impl FnMut(&Entry) -> bool) -> bool {
+        self.entries.truncate(self.entries.partition_point(keep));
+        let Some(end) = self.entries.last().map(Entry::end_position) else { return false };
+        let length = (end - u64::from(self.entries[0].position)) as usize;
+        self.in_file.end = self.in_file.end.min(end);
+        self.in_memory.truncate(length - (self.in_file.end - self.in_file.start) as usize);
+        true
+    }
+
     /// Whether [`Self::load`] may have to wait for the disk.
     pub fn may_block(&self) -> bool {
         !self.recent && !self.in_file.is_empty()

@@ -20,9 +20,14 @@ impl EndWatch {
     }
 
     pub fn advance(&self, end: Offset) {
-        if self.end.fetch_max(end.0, Ordering::AcqRel) < end.0 {
+        if self.advance_quietly(end) {
             self.wake();
         }
+    }
+
+    /// Returns whether the end moved, in which case the caller must wake the readers.
+    pub fn advance_quietly(&self, end: Offset) -> bool {
+        self.end.fetch_max(end.0, Ordering::AcqRel) < end.0
     }
 
     /// Has `waiter` notified once, at the next change. Register first and then read, or one may be missed.

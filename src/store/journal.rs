@@ -153,8 +153,7 @@ impl Journal {
         let counters = &mut pending.counters;
         counters.last_arrival = counters.last_arrival.max(entry.arrival);
         (entry.sequence, entry.arrival) = (counters.next_sequence, counters.last_arrival);
-        // A Kinesis reader may see a large batch as more pieces than it has records.
-        counters.next_sequence += u64::from(entry.count + (entry.batch_bytes >> 19));
+        counters.next_sequence = entry.end_sequence();
         match data {
             Data::Copied(parts) => Change::write_append(&mut pending.frame, partition, entry, Some(parts)),
             Data::InPlace(file) => {
@@ -304,8 +303,10 @@ impl Journal {
 
     fn publish(&self, effects: &mut Effects, ticket: Ticket) {
         effects.files.clear();
-        effects.ends.drain(..).for_each(|(watch, end)| watch.advance(end));
+        // Whoever sees the ticket flushed sees the new ends, and whoever is woken sees both.
+        effects.ends.retain(|(watch, end)| watch.advance_quietly(*end));
         self.progress.send_modify(|progress| progress.flushed = ticket);
+        effects.ends.drain(..).for_each(|(watch, _)| watch.wake());
     }
 
     pub(super) fn fail(&self, error: Error) -> Error {

@@ -5,9 +5,11 @@ use wildmatch::WildMatch;
 use super::settings::Overrides;
 use super::{MAX_PARTITIONS, check_name};
 use crate::format::Format;
+use crate::layout::HashKey;
+use crate::types::Timestamp;
 
 const PLACEHOLDER: &str = "{topic}";
-const MAX_STREAM_NAME_CHARS: usize = 128;
+pub const MAX_STREAM_NAME_CHARS: usize = 128;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Mapping {
@@ -18,7 +20,17 @@ pub struct Mapping {
     pub partitions: Option<u32>,
     pub shards: Option<u32>,
     pub format: Option<Format>,
+    /// Where the numbering of an adopted stream begins.
+    pub start: Start,
     pub config: Overrides,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Start {
+    #[default]
+    Earliest,
+    Latest,
+    At(Timestamp),
 }
 
 impl Mapping {
@@ -50,7 +62,10 @@ impl Mapping {
     }
 
     fn stream_for(&self, topic: &str) -> String {
-        self.stream.as_ref().map_or_else(|| topic.to_owned(), |stream| stream.replace(PLACEHOLDER, topic))
+        match &self.stream {
+            Some(stream) if !stream.contains(PLACEHOLDER) => stream.clone(),
+            stream => shortened(stream.as_deref().unwrap_or(PLACEHOLDER).replace(PLACEHOLDER, topic)),
+        }
     }
 
     /// The only topic that this mapping could send to `stream`.
@@ -81,7 +96,7 @@ impl Mappings {
     }
 
     pub fn stream_for(&self, topic: &str) -> String {
-        self.find(topic).map_or_else(|| topic.to_owned(), |mapping| mapping.stream_for(topic))
+        self.find(topic).map_or_else(|| shortened(topic.into()), |mapping| mapping.stream_for(topic))
     }
 
     /// The topic that a mapping gives to `stream`, if any does.
@@ -91,6 +106,14 @@ impl Mappings {
             check_name(topic).is_ok() && self.find(topic).is_some_and(|mapping| mapping.stream_for(topic) == stream)
         };
         candidates.find(leads_back).map(String::from)
+    }
+}
+
+/// A name that is too long for a stream keeps its beginning, and ends in the MD5 of the whole.
+fn shortened(name: String) -> String {
+    match name.get(..MAX_STREAM_NAME_CHARS - 33).filter(|_| name.len() > MAX_STREAM_NAME_CHARS) {
+        Some(beginning) => format!("{beginning}-{:032x}", HashKey::of(name.as_bytes()).0),
+        None => name,
     }
 }
 

@@ -14,7 +14,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::Mutex;
 
 pub use self::catalog::Catalog;
-pub use self::mapping::{Mapping, Mappings, check_stream_name};
+pub use self::mapping::{MAX_STREAM_NAME_CHARS, Mapping, Mappings, Start, check_stream_name};
 use self::settings::{Overrides, Settings};
 pub use self::store::{Backend, Bounds, Pipeline, Receipt, Slice, TopicSpec, TopicStore, WriteOptions, Written};
 pub use self::topic::Topic;
@@ -75,12 +75,22 @@ impl Topics {
     }
 
     pub async fn create(self: &Arc<Self>, spec: TopicSpec) -> Result<Arc<Topic>> {
+        let backend = self.backend.clone();
+        self.create_by(spec, async move |spec| backend.create(spec).await).await
+    }
+
+    /// For a caller that knows the backend, and has more to tell it than a spec holds.
+    pub async fn create_by<F: Future<Output = Result<()>> + Send>(
+        self: &Arc<Self>,
+        spec: TopicSpec,
+        create: impl FnOnce(TopicSpec) -> F + Send + 'static,
+    ) -> Result<Arc<Topic>> {
         self.exclusively(&spec.name.clone(), async |topics, name| {
             if topics.catalog.get(&name).is_some() || topics.backend.adopt(&name).await? {
                 return Err(Error::TopicExists(name));
             }
             topics.check_room(0, spec.partitions)?;
-            topics.backend.create(spec).await?;
+            create(spec).await?;
             topics.get(&name)
         })
         .await

@@ -1,5 +1,6 @@
 //! One topic as clients see it, and the reads that work the same on every backend.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tokio::sync::Notify;
@@ -8,6 +9,7 @@ use super::settings::Settings;
 use super::store::TopicStore;
 use crate::batch::{MAX_INFLATED_BYTES, Records};
 use crate::error::{Error, Result};
+use crate::layout::Ancestor;
 use crate::log::{Loaded, ReadLimit, Stored};
 use crate::types::{Offset, PartitionId, Timestamp, TopicId};
 
@@ -17,6 +19,7 @@ pub struct Topic {
     pub id: TopicId,
     pub name: String,
     pub partitions: u32,
+    pub ancestry: BTreeMap<PartitionId, Vec<Ancestor>>,
     pub settings: Settings,
     pub store: Arc<dyn TopicStore>,
 }

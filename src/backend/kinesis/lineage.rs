@@ -23,7 +23,7 @@ use crate::aws::kinesis::ListedShard;
 use crate::error::{Error, Result};
 use crate::layout::{HashKey, HashRange};
 use crate::state::Expect;
-use crate::types::{Offset, PartitionId, Timestamp};
+use crate::types::{Offset, PartitionId, ShardId, Timestamp};
 
 /// An account may describe 20 streams a second.
 const SETTLED_INTERVAL: Duration = Duration::from_secs(60);
@@ -32,7 +32,7 @@ const FAILING_INTERVAL: Duration = Duration::from_secs(3);
 const CONCURRENT_LOADS: usize = 16;
 
 impl KinesisTopic {
-    /// Loads the shards that have been numbered so far, and starts a reader on each unfinished one.
+    /// Loads the shards that have been numbered so far.
     pub(super) async fn open_shards(self: &Arc<Self>) -> Result<()> {
         let saved = self.shared.state.load_all::<SavedShard>(&SavedShard::space(self.id)).await?;
         let load = |saved: SavedShard| {
@@ -47,11 +47,12 @@ impl KinesisTopic {
             stream::iter(opens).buffer_unordered(CONCURRENT_LOADS).try_collect::<()>().await?;
         }
         // Ancestors first, so that a partition gets its start from its first shard and its end from its last.
-        let mut seen = BTreeSet::new();
+        let (binding, mut seen) = (self.binding(), BTreeSet::new());
         for shard in self.shards() {
             self.note_mark(&shard, shard.newest());
-            for (&id, state) in shard.ends().oldest.state.partitions.iter().filter(|&(&id, _)| seen.insert(id)) {
-                self.partition(id).raise_start(state.sequencer.next_offset());
+            let oldest = shard.ends().oldest;
+            for id in binding.layout.anchored_in(shard.saved.keys).filter(|&id| seen.insert(id)) {
+                self.partition(id).raise_start(oldest.state.next_offset(id));
             }
         }
         Ok(())
@@ -138,7 +139,7 @@ impl KinesisTopic {
         let (oldest, newest) = match ends {
             Some(ends) => ends,
             None => {
-                let first = match marks.save(&self.first_mark(saved.keys)).await {
+                let first = match marks.save(&self.first_mark(&saved)).await {
                     Ok(()) | Err(Error::Conflict) => marks.get(0).await?,
                     Err(error) => return Err(error),
                 };
@@ -154,14 +155,20 @@ impl KinesisTopic {
         Ok(())
     }
 
-    /// A child goes on from where its finished ancestors left its partitions.
-    fn first_mark(&self, keys: HashRange) -> Mark {
-        let (binding, shards) = (self.binding(), self.shards());
-        let overlapping = || shards.iter().filter(|shard| shard.saved.keys.overlaps(keys));
+    /// The last shards to have held `keys` before `child`.
+    pub(super) fn parents_of(&self, keys: HashRange, child: ShardId) -> Vec<Arc<Shard>> {
+        let mut ancestors = self.shards();
+        ancestors.retain(|shard| shard.id() < child && shard.saved.keys.overlaps(keys));
         let is_parent = |shard: &&Arc<Shard>| {
-            !overlapping().any(|later| later.id() > shard.id() && later.saved.keys.overlaps(shard.saved.keys))
+            !ancestors.iter().any(|later| later.id() > shard.id() && later.saved.keys.overlaps(shard.saved.keys))
         };
-        let parents: Vec<Arc<Mark>> = overlapping().filter(is_parent).map(|shard| shard.newest()).collect();
+        ancestors.iter().filter(is_parent).cloned().collect()
+    }
+
+    /// A child goes on from where its finished ancestors left its partitions.
+    fn first_mark(&self, &SavedShard { id, keys, .. }: &SavedShard) -> Mark {
+        let binding = self.binding();
+        let parents: Vec<Arc<Mark>> = self.parents_of(keys, id).iter().map(|shard| shard.newest()).collect();
         let start = |mark: &Arc<Mark>| match mark.state.position {
             Position::From(time) => time,
             Position::After(_) => Timestamp(0),

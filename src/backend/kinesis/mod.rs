@@ -4,11 +4,14 @@
 //! gets it back, `numbering` gives it offsets, and only then is it acknowledged.
 
 mod cache;
+mod fan_out;
 mod history;
 mod lineage;
 mod marks;
 mod numbering;
 mod partition;
+mod plain_queue;
+mod plain_writer;
 mod poller;
 mod provision;
 mod queue;
@@ -16,7 +19,10 @@ mod reader;
 mod record;
 mod replay;
 mod shard;
+mod source;
 mod topic;
+mod trace;
+mod translate;
 mod trouble;
 mod writer;
 
@@ -33,16 +39,15 @@ use tokio::time::Instant;
 
 use self::cache::Cache;
 use self::record::{Creation, DELETED, Plan, TopicRecord};
-use self::topic::KinesisTopic;
+pub use self::topic::KinesisTopic;
 use self::trouble::Trouble;
 use super::TOPICS;
-use crate::aws::Kind;
 use crate::aws::kinesis::Kinesis;
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::state::{Expect, Key, State};
 use crate::tasks::Tasks;
-use crate::topics::{Backend, Catalog, Mappings, TopicSpec, check_stream_name};
+use crate::topics::{Backend, Catalog, Mappings, TopicSpec};
 use crate::types::TopicId;
 
 const LEASE_CHECK_INTERVAL: Duration = Duration::from_secs(2);
@@ -54,8 +59,18 @@ const MAX_ABSENCES: usize = 1000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Options {
+    pub read: ReadMode,
     pub polls_per_second: u32,
     pub cache_bytes: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
+pub enum ReadMode {
+    /// Fan-out on writable topics where it can be had, and otherwise polling.
+    Auto,
+    FanOut,
+    Poll,
 }
 
 /// What the backend is built from.
@@ -92,35 +107,23 @@ struct Shared {
     topics: DashMap<TopicId, Weak<KinesisTopic>>,
 }
 
+impl Shared {
+    fn new(parts: Parts, epoch: u64) -> Arc<Self> {
+        let Parts { kinesis, state, catalog, mappings, cache_folder, clock, tasks, options } = parts;
+        let cache = Cache::new(cache_folder, options.cache_bytes, clock.clone());
+        let (queue_room, topics) = (Arc::new(Semaphore::new(writer::MAX_QUEUED_BYTES)), DashMap::new());
+        Arc::new(Self { kinesis, state, catalog, mappings, cache, clock, tasks, options, epoch, queue_room, topics })
+    }
+}
+
 impl KinesisBackend {
     pub async fn open(parts: Parts) -> Result<Arc<Self>> {
-        let Parts { kinesis, state, catalog, mappings, cache_folder, clock, tasks, options } = parts;
-        // Listing is needed only for patterns, but any answer shows that Kinesis can be reached.
-        match kinesis.list_streams().await {
-            Err(error) if error.kind != Kind::Denied => return Err(error.into()),
-            _ => {}
-        }
-        let records = state.load_all::<TopicRecord>(TOPICS).await?;
-        records.iter().try_for_each(|(name, record)| check_mapping(&mappings, name, &record.value))?;
-
-        let epoch = state.update(&lease_key(), |last: Option<u64>| Ok(last.unwrap_or(0) + 1)).await?;
-        let cache = Cache::new(cache_folder, options.cache_bytes, clock.clone());
-        tasks.spawn(cache.clone().keep_evicting());
-        let queue_room = Arc::new(Semaphore::new(writer::MAX_QUEUED_BYTES));
-        let topics = DashMap::new();
-        let shared = Arc::new(Shared {
-            kinesis,
-            state,
-            catalog,
-            mappings,
-            cache,
-            clock,
-            tasks,
-            options,
-            epoch,
-            queue_room,
-            topics,
-        });
+        parts.kinesis.check_reachable().await?;
+        let records = parts.state.load_all::<TopicRecord>(TOPICS).await?;
+        records.iter().try_for_each(|(name, record)| check_mapping(&parts.mappings, name, &record.value))?;
+        let epoch = parts.state.update(&lease_key(), |last: Option<u64>| Ok(last.unwrap_or(0) + 1)).await?;
+        let shared = Shared::new(parts, epoch);
+        shared.tasks.spawn(shared.cache.clone().keep_evicting());
 
         for (_, deleted) in shared.state.load_all::<TopicId>(DELETED).await? {
             if records.iter().all(|(_, record)| record.value.id() != deleted.value) {
@@ -131,6 +134,18 @@ impl KinesisBackend {
         stream::iter(opens).buffer_unordered(CONCURRENT_OPENS).try_collect::<()>().await?;
         let (absent_streams, state_trouble) = Default::default();
         Ok(Arc::new(Self { shared, absent_streams, state_trouble, has_caught_up: false.into() }))
+    }
+
+    /// Loads one topic for reading its marks and its stream. It takes nothing from a gateway that is running.
+    pub async fn observe(parts: Parts, name: &str) -> Result<Arc<KinesisTopic>> {
+        match parts.state.load(&TopicRecord::key(name)).await?.map(|item| item.value) {
+            Some(TopicRecord::Bound(binding)) => KinesisTopic::load(Shared::new(parts, 0), name.into(), binding).await,
+            _ => Err(unknown_topic(name)),
+        }
+    }
+
+    pub fn topic(&self, name: &str) -> Result<Arc<KinesisTopic>> {
+        self.topics().into_iter().find(|topic| topic.name == name).ok_or_else(|| unknown_topic(name))
     }
 
     /// Returns once another gateway has started on the same state. Its epoch shuts this one's writes out.
@@ -175,7 +190,6 @@ impl KinesisBackend {
 #[async_trait]
 impl Backend for KinesisBackend {
     fn check(&self, spec: &TopicSpec) -> Result<()> {
-        check_stream_name(&self.shared.mappings.stream_for(&spec.name)).map_err(Error::InvalidName)?;
         provision::stream_retention(&spec.settings).map(drop)
     }
 
@@ -205,10 +219,7 @@ impl Backend for KinesisBackend {
         let Some(mapping) = self.shared.mappings.find(topic) else { return Ok(false) };
         let stream = self.shared.kinesis.stream(&self.shared.mappings.stream_for(topic));
         self.absent_streams.retain(|_, seen| seen.elapsed() < ABSENCE_LIFETIME);
-        if check_stream_name(&stream.name).is_err()
-            || self.absent_streams.contains_key(&stream.name)
-            || self.absent_streams.len() >= MAX_ABSENCES
-        {
+        if self.absent_streams.contains_key(&stream.name) || self.absent_streams.len() >= MAX_ABSENCES {
             return Ok(false);
         }
         if self.resume(topic).await? {
@@ -289,4 +300,8 @@ fn check_mapping(mappings: &Mappings, name: &str, record: &TopicRecord) -> Resul
 
 fn lease_key() -> Key {
     Key::new("cluster", "epoch")
+}
+
+fn unknown_topic(name: &str) -> Error {
+    Error::Refused(format!("the gateway has no topic '{name}'"))
 }

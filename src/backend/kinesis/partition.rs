@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::time::{Instant, timeout_at};
 
 use super::cache::CachedLog;
 use super::numbering::{NumberedBatch, PartitionState};
@@ -16,6 +17,10 @@ use crate::types::{Offset, ShardId, Timestamp};
 
 /// A replay is kept at least this long after its last use, so that its reader gets to finish it.
 const REPLAY_GRACE: Duration = Duration::from_secs(3);
+/// Kinesis producers may have written since the last poll. An offset is called out of range only this soon after
+/// one, and an end offset waits this long for the next.
+const TIP_LIFETIME: Duration = Duration::from_millis(100);
+const TIP_PATIENCE: Duration = Duration::from_secs(1);
 const MAX_REPLAYS: usize = 64;
 
 pub struct Partition {
@@ -34,6 +39,10 @@ pub enum Status {
 
 struct Inner {
     status: Status,
+    /// When the reader last asked for a page that reached the tip, and when it got it.
+    tip: Option<(Instant, Instant)>,
+    /// Somebody is waiting for the next such page.
+    wants_tip: bool,
     start: Offset,
     /// The records up to the end.
     tail: CachedLog,
@@ -64,6 +73,8 @@ pub enum Lookup {
     Found(Slice),
     /// The caller must replay the offset, and then call [`Partition::end_replay`].
     Missing(Bounds),
+    /// The offset may be in the stream and not read yet. The caller must have the reader look.
+    PastTheEnd,
 }
 
 /// Something that the cache could drop: the tail below `offset`, or the replay that starts there.
@@ -77,6 +88,8 @@ impl Partition {
     pub(super) fn new(tail: CachedLog, clock: Clock) -> Self {
         let inner = Inner {
             status: Status::CatchingUp,
+            tip: None,
+            wants_tip: false,
             start: Offset(0),
             tail,
             marked: Offset(0),
@@ -92,13 +105,20 @@ impl Partition {
         self.inner.lock().status.clone()
     }
 
-    /// Returns whether that was a change.
-    pub fn set_status(&self, status: &Status) -> bool {
-        let has_changed = std::mem::replace(&mut self.inner.lock().status, status.clone()) != *status;
-        if has_changed {
+    pub fn stop(&self, error: &Error) {
+        self.inner.lock().status = Status::Stopped(error.clone());
+        self.end.wake();
+    }
+
+    /// Everything from before `asked_at` has been numbered. Returns whether the partition has just become live.
+    pub fn note_tip(&self, asked_at: Instant) -> bool {
+        let mut inner = self.inner.lock();
+        inner.tip = Some((asked_at, Instant::now()));
+        let has_become_live = std::mem::replace(&mut inner.status, Status::Live) != Status::Live;
+        if std::mem::take(&mut inner.wants_tip) || has_become_live {
             self.end.wake();
         }
-        has_changed
+        has_become_live
     }
 
     pub fn start(&self) -> Offset {
@@ -143,12 +163,23 @@ impl Partition {
         }
     }
 
-    pub async fn bounds(&self) -> Result<Bounds> {
-        let waiter = Arc::new(Notify::new());
+    /// `poke` has the reader look at the tip.
+    pub async fn bounds(&self, poke: impl Fn()) -> Result<Bounds> {
+        let (waiter, asked_at) = (Arc::new(Notify::new()), Instant::now());
         loop {
             self.end.register(&waiter);
-            match self.status() {
-                Status::Live => return Ok(Bounds { start: self.start(), end: self.end.get() }),
+            let (status, is_current) = {
+                let mut inner = self.inner.lock();
+                let is_current = inner.tip.is_some_and(|(tip_asked_at, _)| tip_asked_at >= asked_at);
+                inner.wants_tip |= !is_current;
+                (inner.status.clone(), is_current || asked_at.elapsed() >= TIP_PATIENCE)
+            };
+            match status {
+                Status::Live if is_current => return Ok(Bounds { start: self.start(), end: self.end.get() }),
+                Status::Live => {
+                    poke();
+                    let _ = timeout_at(asked_at + TIP_PATIENCE, waiter.notified()).await;
+                }
                 Status::Stopped(error) => return Err(error),
                 Status::CatchingUp => waiter.notified().await,
             }
@@ -164,7 +195,13 @@ impl Partition {
         if offset >= bounds.end {
             return match &inner.status {
                 Status::Live if offset == bounds.end => Ok(Lookup::Found(Slice { bounds, extent: None })),
-                Status::Live => Err(Error::OffsetOutOfRange),
+                Status::Live if inner.tip.is_some_and(|(_, seen_at)| seen_at.elapsed() < TIP_LIFETIME) => {
+                    Err(Error::OffsetOutOfRange)
+                }
+                Status::Live => {
+                    inner.wants_tip = true;
+                    Ok(Lookup::PastTheEnd)
+                }
                 // An empty reply would tell a client that it has read everything.
                 Status::CatchingUp => {
                     Err(Error::Unavailable("the gateway is still catching up with the stream".into()))

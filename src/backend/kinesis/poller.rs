@@ -45,9 +45,17 @@ impl Budget {
 #[derive(Default)]
 pub struct Poller {
     iterator: Option<String>,
+    /// Where to start, if not after the caller's position.
+    start: Option<StartAt>,
+    /// When the last page was asked for.
+    pub asked_at: Option<Instant>,
 }
 
 impl Poller {
+    pub fn starting_at(start: StartAt) -> Self {
+        Self { start: Some(start), ..Self::default() }
+    }
+
     /// The next page. It may begin with records that are not past `reached`, where the caller stands.
     ///
     /// Throttling is waited out. Other passing errors are tried a few times.
@@ -89,9 +97,13 @@ impl Poller {
     ) -> Result<Page, AwsError> {
         let iterator = match &mut self.iterator {
             Some(iterator) => iterator,
-            None => self.iterator.insert(topic.stream.iterator(shard.id(), &start_at(topic, reached)).await?),
+            None => {
+                let start = self.start.clone().unwrap_or_else(|| start_at(topic, reached));
+                self.iterator.insert(topic.stream.iterator(shard.id(), &start).await?)
+            }
         };
         shard.budget.spend().await;
+        self.asked_at = Some(Instant::now());
         topic.stream.read(iterator, limit).await
     }
 }

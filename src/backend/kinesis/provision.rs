@@ -17,6 +17,7 @@ use crate::error::{Error, Result};
 use crate::format::DEFAULT_RECORD_BYTES;
 use crate::layout::{HashRange, Layout};
 use crate::state::{Expect, Key};
+use crate::topics::Start;
 use crate::topics::settings::Settings;
 use crate::types::{Timestamp, TopicId};
 
@@ -71,7 +72,7 @@ pub async fn open(shared: &Arc<Shared>, name: &str, record: TopicRecord) -> Resu
         TopicRecord::Bound(binding) => binding,
         TopicRecord::Planned(plan) => bind(shared, name, plan).await?,
     };
-    KinesisTopic::open(shared.clone(), name.into(), binding).await.map(drop)
+    KinesisTopic::load(shared.clone(), name.into(), binding).await?.serve()
 }
 
 pub async fn delete(topic: &KinesisTopic) -> Result<()> {
@@ -123,7 +124,11 @@ async fn bind(shared: &Shared, name: &str, mut plan: Plan) -> Result<Binding> {
             return Err(error);
         }
     };
-    let mut roots = oldest_shards(&stream.list_shards().await?);
+    let start =
+        shared.mappings.find(name).filter(|_| plan.creation.is_none()).map_or(Start::Earliest, |mapping| mapping.start);
+    let (now, mut listed) = (shared.clock.now(), stream.list_shards().await?);
+    listed.retain(|shard| shard.is_open || start != Start::Latest);
+    let mut roots = oldest_shards(&listed);
     roots.sort_unstable_by_key(|shard| shard.keys);
     let ranges: Vec<HashRange> = roots.iter().map(|shard| shard.keys).collect();
     if !HashRange::tile(&ranges) {
@@ -140,14 +145,19 @@ async fn bind(shared: &Shared, name: &str, mut plan: Plan) -> Result<Binding> {
     stream::iter(saves).buffer_unordered(CONCURRENT_SAVES).try_collect::<()>().await?;
 
     // Numbering must start where it can be repeated, which is some way inside retention.
-    let earliest = shared.clock.now() - facts.retention + EXPIRY_MARGIN * 2;
+    let earliest = now - facts.retention + EXPIRY_MARGIN * 2;
+    let start = earliest.max(match start {
+        Start::Earliest => earliest,
+        Start::Latest => now,
+        Start::At(time) => time.min(now),
+    });
     let binding = Binding {
         id: plan.id,
         stream: plan.stream,
         is_owned: plan.creation.is_some(),
         overrides: plan.overrides,
         layout,
-        start: if facts.identity.created > earliest { Timestamp(0) } else { earliest },
+        start: if start == earliest && facts.identity.created > earliest { Timestamp(0) } else { start },
         identity: facts.identity,
         wanted_partitions: 0,
     };

@@ -69,7 +69,11 @@ struct Unread {
 }
 
 impl Caller {
-    fn answer(self, outcome: Result<Written>) {
+    pub fn break_pipeline(&self) {
+        self.pipeline.refuse(Error::TimedOut(String::new()));
+    }
+
+    pub fn answer(self, outcome: Result<Written>) {
         // The caller may have timed out already.
         let _ = self.answer.send(outcome.map_err(|error| self.pipeline.refuse(error)));
     }
@@ -106,6 +110,11 @@ impl Queue {
         self.unread.len() > usize::from(unsent)
     }
 
+    /// Whether a put that is known to be in the shard is still to be read back.
+    pub fn has_stored_put(&self) -> bool {
+        self.unread.len() > usize::from(self.in_flight.is_some())
+    }
+
     pub fn retry_at(&self) -> Option<Instant> {
         self.in_flight.as_ref()?.retry_at
     }
@@ -113,7 +122,7 @@ impl Queue {
     /// Drops the unsent batches that have expired, and those pipelined with a refused one.
     pub fn expire(&mut self, now: Instant) {
         for waiting in self.waiting.iter().filter(|waiting| waiting.deadline <= now && !waiting.has_begun()) {
-            waiting.caller.pipeline.refuse(Error::TimedOut(String::new()));
+            waiting.caller.break_pipeline();
         }
         let is_dropped = |waiting: &Waiting| waiting.caller.pipeline.is_broken() && !waiting.has_begun();
         if self.waiting.iter().any(is_dropped) {
@@ -164,8 +173,7 @@ impl Queue {
                 if error.kind == Kind::Throttled {
                     self.throttled_since.get_or_insert(now);
                 }
-                let backoff = (FIRST_BACKOFF * (1 << in_flight.failures.min(8))).min(MAX_BACKOFF);
-                in_flight.retry_at = Some(now + backoff.mul_f64(0.5 + jitter / 2.0));
+                in_flight.retry_at = Some(now + backoff(in_flight.failures, jitter));
                 in_flight.failures += 1;
             }
             Err(error) => self.abandon_put(&error.clone().into()),
@@ -210,13 +218,18 @@ impl Unread {
     }
 }
 
+/// How long to wait before sending again. `jitter` is from 0 to 1.
+pub fn backoff(earlier_failures: u32, jitter: f64) -> Duration {
+    (FIRST_BACKOFF * (1 << earlier_failures.min(8))).min(MAX_BACKOFF).mul_f64(0.5 + jitter / 2.0)
+}
+
 #[cfg(test)]
 mod tests {
     use tokio::sync::Semaphore;
 
     use super::*;
     use crate::batch::testing::batch_of;
-    use crate::format::{DEFAULT_RECORD_BYTES, Format};
+    use crate::format::{DEFAULT_RECORD_BYTES, Packing};
     use crate::types::PartitionId;
 
     const SECOND: Duration = Duration::from_secs(1);
@@ -225,7 +238,7 @@ mod tests {
 
     fn push(queue: &mut Queue, bytes: usize, deadline: Instant, pipeline: &Pipeline) -> Outcome {
         let batch = batch_of(0, [vec![0; bytes]]).validate(0).unwrap();
-        let pieces = Format::Kafka.split(&batch, DEFAULT_RECORD_BYTES).unwrap().into();
+        let pieces = Packing::Kafka.split(&batch, DEFAULT_RECORD_BYTES).unwrap().into();
         let (answer, outcome) = oneshot::channel();
         let room = Arc::new(Semaphore::new(1)).try_acquire_owned().unwrap();
         queue.push(Waiting { pieces, deadline, caller: Caller { answer, pipeline: pipeline.clone(), room } });

@@ -3,18 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::marks::{EXPIRY_MARGIN, Mark};
 use super::numbering::{Blocked, Numbered, Routes};
-use super::partition::Status;
-use super::poller::Poller;
 use super::record::Binding;
 use super::shard::Shard;
+use super::source::Source;
 use super::topic::KinesisTopic;
 use crate::aws::Kind;
-use crate::aws::kinesis::{MAX_PAGE_RECORDS, Page, ShardRecord};
+use crate::aws::kinesis::{Page, ShardRecord};
 use crate::error::{Error, Result};
 use crate::types::Timestamp;
 
@@ -25,7 +24,6 @@ const IDLE_MARK_INTERVAL: Duration = Duration::from_secs(15 * 60);
 /// A mark has to hold the pieces of unfinished batches, so it waits this many intervals for there to be none.
 const UNFINISHED_PATIENCE: u32 = 6;
 
-const IDLE_POLL_INTERVAL: Duration = Duration::from_secs(1);
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 const STOPPED_RETRY_INTERVAL: Duration = Duration::from_secs(5);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
@@ -51,7 +49,7 @@ pub async fn run(topic: Arc<KinesisTopic>, shard: Arc<Shard>) {
         if error.is_transient() {
             sleep(RETRY_INTERVAL).await;
         } else {
-            topic.set_status(topic.binding().layout.anchored_in(shard.saved.keys), &Status::Stopped(error));
+            topic.stop_partitions(topic.binding().layout.anchored_in(shard.saved.keys), &error);
             sleep(STOPPED_RETRY_INTERVAL).await;
         }
     }
@@ -79,36 +77,35 @@ impl<'a> Reader<'a> {
             saving: None,
             reported_at: now,
         };
-        let mut poller = Poller::default();
+        let mut source = Source::new(topic, shard);
         while !reader.progress.is_final {
-            let asked_at = topic.shared.clock.now();
-            let page = reader.read(&mut poller).await?;
+            let (page, asked_at) = reader.read(&mut source).await?;
             // Checked after the read, since records may have expired while it was held up.
             if reader.progress.read_up_to <= topic.horizon() {
                 reader.jump().await?;
-                poller = Poller::default();
+                source = Source::new(topic, shard);
                 continue;
             }
-            let is_at_tip = page.behind.is_zero() && !page.is_last && page.records.len() < MAX_PAGE_RECORDS;
             let (numbered, blocked) = reader.number(&page.records).await;
             if blocked.is_ok() {
-                reader.progress.is_final = page.is_last;
-                reader.progress.read_up_to =
-                    reader.progress.read_up_to.max(if is_at_tip { asked_at } else { reader.progress.state.clock });
+                let reached = if page.is_at_tip() {
+                    topic.shared.clock.now() - asked_at.elapsed()
+                } else {
+                    reader.progress.state.clock
+                };
+                (reader.progress.is_final, reader.progress.read_up_to) =
+                    (page.is_last, reader.progress.read_up_to.max(reached));
             }
             reader.publish(numbered).await?;
             blocked?;
-            reader.show_progress(&page, is_at_tip);
+            reader.show_progress(&page, asked_at);
             reader.mark_if_due().await?;
-            if is_at_tip && page.records.is_empty() && !topic.writer.awaits_read_back(&reader.routes.partitions) {
-                let _ = timeout(IDLE_POLL_INTERVAL, shard.has_news.notified()).await;
-            }
         }
         Ok(())
     }
 
-    async fn read(&self, poller: &mut Poller) -> Result<Page> {
-        let error = match poller.next(self.topic, self.shard, &self.progress, MAX_PAGE_RECORDS).await {
+    async fn read(&self, source: &mut Source<'_>) -> Result<(Page, Instant)> {
+        let error = match source.next(&self.progress, &self.routes.partitions).await {
             Ok(page) => return Ok(page),
             Err(error) => error,
         };
@@ -116,7 +113,7 @@ impl<'a> Reader<'a> {
             self.topic.verify_stream().await?;
             // A closed shard vanishes once all of its records have expired.
             if !self.topic.stream.list_shards().await?.iter().any(|listed| listed.id == self.shard.id()) {
-                return Ok(Page { records: Vec::new(), behind: Duration::ZERO, is_last: true });
+                return Ok((Page { records: Vec::new(), behind: Duration::ZERO, is_last: true }, Instant::now()));
             }
         }
         Err(error.into())
@@ -179,15 +176,14 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    fn show_progress(&mut self, page: &Page, is_at_tip: bool) {
-        let partitions = || self.routes.partitions.iter().copied();
+    fn show_progress(&mut self, page: &Page, asked_at: Instant) {
         if self.shard.trouble.get().is_some() {
             self.shard.trouble.clear(&self.topic.subject(self.shard));
         }
-        if is_at_tip {
-            self.topic.set_status(partitions(), &Status::Live);
+        if page.is_at_tip() {
+            self.topic.note_tip(&self.routes.partitions, asked_at);
             self.reported_at = Instant::now();
-        } else if self.reported_at.elapsed() >= PROGRESS_INTERVAL {
+        } else if !page.is_last && self.reported_at.elapsed() >= PROGRESS_INTERVAL {
             tracing::info!("{}: catching up, {} s behind", self.topic.subject(self.shard), page.behind.as_secs());
             self.reported_at = Instant::now();
         }

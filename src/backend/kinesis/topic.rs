@@ -1,6 +1,6 @@
 //! One topic on Kinesis: what its reader, writer and replays share, and what Kafka clients call.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -10,9 +10,11 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use super::fan_out::Registration;
 use super::marks::{EXPIRY_MARGIN, Mark};
 use super::numbering::Routes;
 use super::partition::{Lookup, Partition, Status};
+use super::plain_writer::PlainWriter;
 use super::record::{Binding, TopicRecord, starts_space};
 use super::shard::Shard;
 use super::writer::Writer;
@@ -20,7 +22,7 @@ use super::{Shared, provision, replay};
 use crate::aws::kinesis::{Facts, Stream};
 use crate::batch::ValidBatch;
 use crate::error::{Error, Result};
-use crate::format::Format;
+use crate::format::{Format, Packing};
 use crate::layout::{HashKey, HashRange};
 use crate::log::ReadLimit;
 use crate::tasks::Tasks;
@@ -34,13 +36,15 @@ const GROWTH_POLL: Duration = Duration::from_millis(100);
 
 pub struct KinesisTopic {
     pub(super) shared: Arc<Shared>,
-    pub(super) id: TopicId,
+    pub id: TopicId,
     pub(super) name: String,
     pub(super) stream: Stream,
     /// None for an adopted stream whose mapping names no format.
     pub(super) format: Option<Format>,
     pub(super) shards: RwLock<BTreeMap<ShardId, Arc<Shard>>>,
     pub(super) writer: Writer,
+    pub(super) plain_writer: PlainWriter,
+    pub(super) registration: Registration,
     pub(super) tasks: Tasks,
     pub(super) lineage_changed: Notify,
     pub(super) growth_failure: Mutex<Option<Error>>,
@@ -59,11 +63,13 @@ struct View {
 }
 
 impl KinesisTopic {
-    /// Loads the topic, publishes it and starts its tasks. A stream that is missing or cannot be described stops
-    /// this topic, and not the gateway.
-    pub(super) async fn open(shared: Arc<Shared>, name: String, binding: Binding) -> Result<Arc<Self>> {
-        let format =
-            shared.mappings.find(&name).and_then(|mapping| mapping.format).or(binding.is_owned.then_some(Format::Kpl));
+    /// A stream that is missing or cannot be described stops this topic, and not the gateway.
+    pub(super) async fn load(shared: Arc<Shared>, name: String, binding: Binding) -> Result<Arc<Self>> {
+        let format = shared
+            .mappings
+            .find(&name)
+            .and_then(|mapping| mapping.format)
+            .or(binding.is_owned.then_some(Format::Packed(Packing::Kpl)));
         let view = View {
             facts: provision::assumed_facts(&binding),
             settings: Settings::new(binding.overrides.clone())?,
@@ -77,6 +83,8 @@ impl KinesisTopic {
             tasks: shared.tasks.child(),
             shards: RwLock::default(),
             writer: Writer::default(),
+            plain_writer: PlainWriter::default(),
+            registration: Registration::default(),
             lineage_changed: Notify::new(),
             growth_failure: Mutex::default(),
             this: this.clone(),
@@ -93,14 +101,21 @@ impl KinesisTopic {
             partition.parse().into_iter().for_each(|id| topic.partition(PartitionId(id)).raise_start(start.value));
         }
         topic.open_shards().await?;
-        topic.shared.topics.insert(topic.id, Arc::downgrade(&topic));
-        topic.update_view(|view| view.is_published = true)?;
-        topic.tasks.spawn(topic.clone().keep_following());
-        topic.tasks.spawn(topic.clone().keep_enforcing_retention());
-        if let Some(format) = format {
-            topic.tasks.spawn(Writer::run(topic.clone(), format));
-        }
         Ok(topic)
+    }
+
+    /// Publishes the topic and starts its tasks.
+    pub(super) fn serve(self: Arc<Self>) -> Result<()> {
+        self.shared.topics.insert(self.id, Arc::downgrade(&self));
+        self.update_view(|view| view.is_published = true)?;
+        self.tasks.spawn(self.clone().keep_following());
+        self.tasks.spawn(self.clone().keep_enforcing_retention());
+        match self.format {
+            Some(Format::Packed(packing)) => self.tasks.spawn(Writer::run(self.clone(), packing)),
+            Some(Format::Plain(_)) => self.tasks.spawn(PlainWriter::run(self.clone())),
+            None => {}
+        }
+        Ok(())
     }
 
     pub(super) fn binding(&self) -> Arc<Binding> {
@@ -149,22 +164,26 @@ impl KinesisTopic {
         self.shared.clock.now() - self.view.read().facts.retention + EXPIRY_MARGIN
     }
 
-    /// The format to write in, and the largest record that the stream takes.
-    pub(super) fn writable(&self) -> Result<(Format, usize)> {
+    pub(super) fn writable(&self) -> Result<Format> {
         let (facts, stream) = (&self.view.read().facts, &self.stream.name);
         match self.format {
             None => Err(Error::Denied(format!("stream '{stream}' is read-only until its mapping names a `format`"))),
             Some(_) if facts.ignores_hash_keys => Err(Error::Refused(format!(
                 "stream '{stream}' has AUTO record distribution, which would scatter a partition over its shards"
             ))),
-            Some(format) => Ok((format, facts.max_record_bytes)),
+            Some(format) => Ok(format),
         }
     }
 
-    pub(super) fn set_status(&self, partitions: impl Iterator<Item = PartitionId>, status: &Status) {
-        if partitions.filter(|&id| self.partition(id).set_status(status)).count() > 0 {
+    pub(super) fn note_tip(&self, partitions: &BTreeSet<PartitionId>, asked_at: Instant) {
+        if partitions.iter().filter(|&&id| self.partition(id).note_tip(asked_at)).count() > 0 {
             self.writer.has_work.notify_one();
         }
+    }
+
+    pub(super) fn stop_partitions(&self, partitions: impl Iterator<Item = PartitionId>, error: &Error) {
+        partitions.for_each(|id| self.partition(id).stop(error));
+        self.writer.has_work.notify_one();
     }
 
     pub(super) fn note_mark(&self, shard: &Shard, mark: Arc<Mark>) {
@@ -189,6 +208,10 @@ impl KinesisTopic {
     pub(super) fn poke(&self, keys: HashRange) {
         let shards = self.shards.read();
         shards.values().filter(|shard| shard.saved.keys.overlaps(keys)).for_each(|shard| shard.has_news.notify_one());
+    }
+
+    fn poke_reader_of(&self, partition: PartitionId) {
+        self.chain(partition).last().inspect(|shard| shard.has_news.notify_one());
     }
 
     /// A put for `anchor` was, or may have been, stored. If its shard is known, it must hold the anchor.
@@ -259,7 +282,8 @@ impl KinesisTopic {
             view.binding.layout.partition_count()
         };
         self.shared.topics.remove(&self.id);
-        self.set_status((0..partitions).map(PartitionId), &Status::Stopped(Error::UnknownTopic));
+        self.stop_partitions((0..partitions).map(PartitionId), &Error::UnknownTopic);
+        self.plain_writer.queue.lock().fail(&Error::UnknownTopic);
         self.writer.fail_all(&Error::UnknownTopic);
     }
 
@@ -276,6 +300,7 @@ impl KinesisTopic {
                 id: self.id,
                 name: self.name.clone(),
                 partitions: view.binding.layout.partition_count(),
+                ancestry: view.binding.layout.ancestry(),
                 settings: view.settings.clone(),
                 store: self.arc(),
             });
@@ -291,12 +316,21 @@ impl KinesisTopic {
 #[async_trait]
 impl TopicStore for KinesisTopic {
     fn write(&self, partition: PartitionId, batch: ValidBatch, options: &WriteOptions) -> Result<Receipt> {
-        self.writer.admit(self, partition, &batch, options).map_err(|error| options.pipeline.refuse(error))
+        let admitted = match (self.partition(partition).status(), self.writable()?) {
+            (Status::Stopped(error), _) => Err(error),
+            (_, Format::Packed(packing)) => self.writer.admit(self, packing, partition, &batch, options),
+            (_, Format::Plain(plain)) => self.plain_writer.admit(self, plain, partition, &batch, options),
+        };
+        admitted.map_err(|error| options.pipeline.refuse(error))
     }
 
     fn read(&self, partition: PartitionId, offset: Offset, limit: ReadLimit) -> Result<Slice> {
         match self.partition(partition).look_up(offset, limit)? {
             Lookup::Found(slice) => Ok(slice),
+            Lookup::PastTheEnd => {
+                self.poke_reader_of(partition);
+                Err(Error::Unavailable("the gateway has not read that far yet".into()))
+            }
             Lookup::Missing(bounds) => {
                 self.tasks.spawn(replay::run(self.arc(), partition, offset));
                 Ok(Slice { bounds, extent: None })
@@ -313,7 +347,7 @@ impl TopicStore for KinesisTopic {
     }
 
     async fn bounds(&self, partition: PartitionId) -> Result<Bounds> {
-        self.partition(partition).bounds().await
+        self.partition(partition).bounds(|| self.poke_reader_of(partition)).await
     }
 
     async fn skip_earlier(&self, partition: PartitionId, time: Timestamp) -> Result<Option<Offset>> {

@@ -14,13 +14,13 @@ use super::partition::Status;
 use super::queue::{Caller, Outgoing, Queue, Waiting};
 use super::topic::KinesisTopic;
 use super::trouble::Trouble;
-use crate::aws::Kind;
 use crate::aws::kinesis::PutEntry;
+use crate::aws::{AwsError, Kind};
 use crate::batch::ValidBatch;
 use crate::error::{Error, Result};
-use crate::format::{Address, Format, PutId};
+use crate::format::{Address, Packing, PutId};
 use crate::topics::{Receipt, WriteOptions};
-use crate::types::{Offset, PartitionId};
+use crate::types::{Offset, PartitionId, ShardId};
 
 /// What all queues of the gateway may hold, and what one partition may have of that.
 pub const MAX_QUEUED_BYTES: usize = 256 << 20;
@@ -28,11 +28,11 @@ const MAX_PARTITION_QUEUED_BYTES: usize = 32 << 20;
 /// What a queued batch costs beside its bytes.
 const BATCH_OVERHEAD_BYTES: usize = 512;
 
-const MAX_CALL_ENTRIES: usize = 500;
-const MAX_CALL_BYTES: usize = 4 << 20;
+pub const MAX_CALL_ENTRIES: usize = 500;
+pub const MAX_CALL_BYTES: usize = 4 << 20;
 /// No new put leaves while this many calls are out.
 const MAX_CALLS: usize = 32;
-const EXPIRY_INTERVAL: Duration = Duration::from_millis(250);
+pub const EXPIRY_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub struct Writer {
@@ -48,33 +48,19 @@ impl Writer {
     pub fn admit(
         &self,
         topic: &KinesisTopic,
+        packing: Packing,
         partition: PartitionId,
         batch: &ValidBatch,
         options: &WriteOptions,
     ) -> Result<Receipt> {
-        if let Status::Stopped(error) = topic.partition(partition).status() {
-            return Err(error);
-        }
-        let (format, max_record_bytes) = topic.writable()?;
-        let pieces = format.split(batch, max_record_bytes)?;
-        let bytes = pieces.iter().map(|piece| piece.size).sum::<usize>() + BATCH_OVERHEAD_BYTES;
-        if bytes > MAX_QUEUED_BYTES / 2 {
-            return Err(Error::TooLarge(format!("the batch would take {bytes} bytes in the stream")));
-        }
+        let pieces = packing.split(batch, topic.facts().max_record_bytes)?;
         let mut queues = self.queues.lock();
         let queue = queues.entry(partition).or_default();
-        let room = topic.shared.queue_room.clone().try_acquire_many_owned(bytes as u32).ok();
-        let Some(room) = room.filter(|_| queue.waiting_bytes() < MAX_PARTITION_QUEUED_BYTES) else {
-            return Err(Error::TimedOut(format!(
-                "stream '{}' is not keeping up, and its queue is full",
-                topic.stream.name
-            )));
-        };
-        let (answer, outcome) = oneshot::channel();
-        let caller = Caller { answer, pipeline: options.pipeline.clone(), room };
+        let (caller, receipt) =
+            make_caller(topic, pieces.iter().map(|piece| piece.size).sum(), queue.waiting_bytes(), options)?;
         queue.push(Waiting { pieces: pieces.into(), deadline: options.deadline, caller });
         self.has_work.notify_one();
-        Ok(Receipt::Queued(outcome))
+        Ok(receipt)
     }
 
     pub fn handle_read_back(&self, read_back: ReadBack, log_start: Offset) {
@@ -89,11 +75,27 @@ impl Writer {
         partitions.iter().any(|partition| queues.get(partition).is_some_and(Queue::awaits_read_back))
     }
 
+    pub fn has_stored_put(&self, partitions: &BTreeSet<PartitionId>) -> bool {
+        let queues = self.queues.lock();
+        partitions.iter().any(|partition| queues.get(partition).is_some_and(Queue::has_stored_put))
+    }
+
+    /// Makes one call, and logs what goes wrong with it.
+    pub async fn put(&self, topic: &KinesisTopic, entries: Vec<PutEntry>) -> Vec<Result<Option<ShardId>, AwsError>> {
+        let count = entries.len();
+        let results = topic.stream.put(entries).await.unwrap_or_else(|error| vec![Err(error); count]);
+        match results.iter().find_map(|result| result.as_ref().err().filter(|error| error.kind != Kind::Throttled)) {
+            Some(error) => self.trouble.report(&topic.name, &error.clone().into()),
+            None => self.trouble.clear(&topic.name),
+        }
+        results
+    }
+
     pub fn fail_all(&self, error: &Error) {
         self.queues.lock().values_mut().for_each(|queue| queue.fail(error));
     }
 
-    pub async fn run(topic: Arc<KinesisTopic>, format: Format) {
+    pub async fn run(topic: Arc<KinesisTopic>, packing: Packing) {
         let writer = &topic.writer;
         // One counter serves all partitions: it rises in each of them.
         let mut last_id = PutId { epoch: topic.shared.epoch, counter: 0 };
@@ -105,7 +107,7 @@ impl Writer {
             }
             let (puts, deadline) = writer.poll_puts(&topic, &mut last_id);
             for call in pack(puts) {
-                calls.spawn(send(topic.clone(), format, call));
+                calls.spawn(send(topic.clone(), packing, call));
             }
             match deadline {
                 Some(deadline) => drop(timeout_at(deadline, writer.has_work.notified()).await),
@@ -140,6 +142,27 @@ impl Writer {
     }
 }
 
+/// Reserves memory for a batch of `bytes`, whose own queue holds `queued_bytes` already.
+pub fn make_caller(
+    topic: &KinesisTopic,
+    bytes: usize,
+    queued_bytes: usize,
+    options: &WriteOptions,
+) -> Result<(Caller, Receipt)> {
+    if bytes > MAX_QUEUED_BYTES / 2 {
+        return Err(Error::TooLarge(format!("the batch would take {bytes} bytes in the stream")));
+    }
+    let room = topic.shared.queue_room.clone().try_acquire_many_owned((bytes + BATCH_OVERHEAD_BYTES) as u32).ok();
+    let Some(room) = room.filter(|_| queued_bytes < MAX_PARTITION_QUEUED_BYTES) else {
+        return Err(Error::TimedOut(format!(
+            "stream '{}' is not keeping up, and its queue is full",
+            topic.stream.name
+        )));
+    };
+    let (answer, outcome) = oneshot::channel();
+    Ok((Caller { answer, pipeline: options.pipeline.clone(), room }, Receipt::Queued(outcome)))
+}
+
 fn pack(puts: Call) -> Vec<Call> {
     let (mut calls, mut bytes): (Vec<Call>, usize) = (Vec::new(), 0);
     for put in puts {
@@ -158,23 +181,17 @@ fn pack(puts: Call) -> Vec<Call> {
     calls
 }
 
-async fn send(topic: Arc<KinesisTopic>, format: Format, call: Call) {
+async fn send(topic: Arc<KinesisTopic>, packing: Packing, call: Call) {
     let binding = topic.binding();
     let anchor =
         |partition| binding.layout.partition(partition).expect("a published partition is in the layout").anchor;
     let entry = |(partition, put): &(PartitionId, Outgoing)| {
         let address = Address { topic: topic.id, partition: *partition, anchor: anchor(*partition) };
-        let data = format.encode(address, put.id, &put.pieces);
+        let data = packing.encode(address, put.id, &put.pieces);
         PutEntry { partition_key: partition.to_string(), hash_key: Some(address.anchor), data }
     };
-    let results = topic.stream.put(call.iter().map(entry).collect()).await;
-    let results = results.unwrap_or_else(|error| vec![Err(error); call.len()]);
-
     let writer = &topic.writer;
-    match results.iter().find_map(|result| result.as_ref().err().filter(|error| error.kind != Kind::Throttled)) {
-        Some(error) => writer.trouble.report(&topic.name, &error.clone().into()),
-        None => writer.trouble.clear(&topic.name),
-    }
+    let results = writer.put(&topic, call.iter().map(entry).collect()).await;
     for ((partition, put), result) in call.iter().zip(&results) {
         if let Some(queue) = writer.queues.lock().get_mut(partition) {
             queue.handle_result(Instant::now(), put.id, result.as_ref().map(drop), fastrand::f64());

@@ -1,6 +1,8 @@
 //! The local backend: topics are logs in the store on disk, and the log is the truth.
 
+mod native;
 mod record;
+mod shard_reader;
 mod topic;
 
 use std::sync::{Arc, Weak};
@@ -9,15 +11,17 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use dashmap::DashMap;
 
-use self::record::{Moment, TopicRecord};
-use self::topic::LocalTopic;
+pub use self::native::{NativeRecord, Placed};
+pub use self::record::{Consumer, Edit, Moment, Shard, StreamAttributes, Tags, TopicRecord};
+pub use self::shard_reader::{Cursor, PageLimit, ShardPage, StreamRecord};
+pub use self::topic::LocalTopic;
 use super::TOPICS;
 use crate::blocking;
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::state::{Expect, Key, State};
 use crate::store::Store;
-use crate::topics::{Backend, Catalog, TopicSpec};
+use crate::topics::{Backend, Catalog, Mappings, TopicSpec};
 use crate::types::TopicId;
 
 const RETENTION_INTERVAL: Duration = Duration::from_secs(1);
@@ -33,16 +37,23 @@ pub struct LocalBackend {
 struct Shared {
     store: Arc<Store>,
     catalog: Arc<Catalog>,
+    mappings: Arc<Mappings>,
     clock: Clock,
     topics: DashMap<TopicId, Weak<LocalTopic>>,
 }
 
 impl LocalBackend {
-    pub async fn open(store: Arc<Store>, catalog: Arc<Catalog>, clock: Clock) -> Result<Arc<Self>> {
+    pub async fn open(
+        store: Arc<Store>,
+        catalog: Arc<Catalog>,
+        mappings: Arc<Mappings>,
+        clock: Clock,
+    ) -> Result<Arc<Self>> {
         let state = State::new(store.clone());
-        let backend = Self { shared: Arc::new(Shared { store, catalog, clock, topics: DashMap::new() }), state };
+        let backend =
+            Self { shared: Arc::new(Shared { store, catalog, mappings, clock, topics: DashMap::new() }), state };
         for (_, item) in backend.state.load_all(TOPICS).await? {
-            backend.open_topic(item.value)?;
+            LocalTopic::open(backend.shared.clone(), item.value)?;
         }
         // A crash may have come between a topic's deletion and that of its logs.
         backend.shared.store.retain_topics(|id| backend.shared.topics.contains_key(&id));
@@ -52,7 +63,7 @@ impl LocalBackend {
     pub async fn keep_enforcing_retention(self: Arc<Self>) {
         loop {
             let began = Instant::now();
-            let topics: Vec<_> = self.shared.topics.iter().filter_map(|topic| topic.upgrade()).collect();
+            let topics = self.topics();
             blocking::run(move || {
                 for topic in topics {
                     match topic.enforce_retention() {
@@ -66,11 +77,18 @@ impl LocalBackend {
         }
     }
 
-    fn open_topic(&self, record: TopicRecord) -> Result<()> {
-        let id = record.id;
-        let topic = LocalTopic::open(self.shared.clone(), record)?;
-        self.shared.topics.insert(id, Arc::downgrade(&topic));
-        Ok(())
+    pub fn topic(&self, id: TopicId) -> Option<Arc<LocalTopic>> {
+        self.shared.topics.get(&id)?.upgrade()
+    }
+
+    pub fn topics(&self) -> Vec<Arc<LocalTopic>> {
+        self.shared.topics.iter().filter_map(|topic| topic.upgrade()).collect()
+    }
+
+    pub async fn create_stream(&self, spec: TopicSpec, stream: StreamAttributes) -> Result<()> {
+        let record = TopicRecord::new(spec, stream, self.shared.now());
+        self.state.save(&record_key(&record.name), &record, Expect::Absent).await?;
+        LocalTopic::open(self.shared.clone(), record).map(drop)
     }
 }
 
@@ -87,9 +105,7 @@ impl Backend for LocalBackend {
     }
 
     async fn create(&self, spec: TopicSpec) -> Result<()> {
-        let record = TopicRecord::new(spec, self.shared.now());
-        self.state.save(&record_key(&record.name), &record, Expect::Absent).await?;
-        self.open_topic(record)
+        self.create_stream(spec, StreamAttributes::default()).await
     }
 
     async fn await_acknowledged(&self) {

@@ -7,12 +7,13 @@ use async_trait::async_trait;
 use parking_lot::RwLock;
 use tokio::sync::Notify;
 
-use super::record::{Moment, TopicRecord};
+use super::record::{Edit, TopicRecord};
 use super::{Shared, record_key};
 use crate::batch::ValidBatch;
 use crate::error::{Error, Result};
-use crate::layout::HashKey;
-use crate::log::{Origin, ReadLimit, Write};
+use crate::format::Packing;
+use crate::layout::{HashKey, HashRange};
+use crate::log::{EndWatch, Origin, ReadLimit, Write};
 use crate::state::{Expect, Item, Version};
 use crate::store::{Durability, Partition, PartitionKey, Ticket};
 use crate::stored;
@@ -21,25 +22,44 @@ use crate::topics::{Bounds, Receipt, Slice, Topic, TopicStore, WriteOptions, Wri
 use crate::types::{Offset, PartitionId, ShardId, Timestamp};
 
 pub struct LocalTopic {
-    shared: Arc<Shared>,
+    pub(super) shared: Arc<Shared>,
     this: Weak<Self>,
     /// Appends hold this for reading, so a change of shards falls between two sequence numbers.
-    view: RwLock<View>,
+    pub(super) view: RwLock<View>,
+    /// How Kinesis readers see Kafka's batches, if not as bare records.
+    pub(super) packing: Option<Packing>,
+    /// Wakes the readers of shards when the record changes.
+    pub(super) changed: EndWatch,
 }
 
 /// A topic's record, with what every append needs worked out in advance.
-struct View {
-    record: TopicRecord,
-    settings: Settings,
-    partitions: Vec<(Arc<Partition>, ShardId)>,
+pub(super) struct View {
+    pub(super) record: Arc<TopicRecord>,
+    pub(super) settings: Settings,
+    pub(super) partitions: Vec<(Arc<Partition>, ShardId)>,
+    pub(super) is_deleted: bool,
+    /// Both in order of hash key.
+    open_shards: Vec<(ShardId, HashRange)>,
+    anchors: Vec<(HashKey, PartitionId)>,
 }
 
 impl LocalTopic {
     pub(super) fn open(shared: Arc<Shared>, record: TopicRecord) -> Result<Arc<Self>> {
-        let view = RwLock::new(View::new(&shared, record)?);
-        let topic = Arc::new_cyclic(|this| Self { shared, this: this.clone(), view });
+        let packing = shared.mappings.find(&record.name).and_then(|mapping| mapping.format?.packing());
+        let (id, view) = (record.id, RwLock::new(View::new(&shared, record)?));
+        let topic =
+            Arc::new_cyclic(|this| Self { shared, this: this.clone(), view, packing, changed: EndWatch::default() });
+        topic.shared.topics.insert(id, Arc::downgrade(&topic));
         topic.publish();
         Ok(topic)
+    }
+
+    pub fn record(&self) -> Arc<TopicRecord> {
+        self.view.read().record.clone()
+    }
+
+    pub fn retention(&self) -> Option<Duration> {
+        self.view.read().settings.retention
     }
 
     /// Moves each partition's start past the records that retention no longer keeps.
@@ -66,38 +86,55 @@ impl LocalTopic {
     }
 
     /// Changes the record at one point in the store's order, and waits until that is on disk.
-    async fn change(&self, edit: impl FnOnce(&mut TopicRecord, Moment, &dyn Fn(PartitionId) -> Offset)) -> Result<()> {
-        let ticket = self.change_now(edit)?;
-        self.shared.store.settle(ticket, Durability::Flushed).await?;
-        self.publish();
-        Ok(())
+    pub async fn change<T, E: From<Error>>(
+        &self,
+        edit: impl FnOnce(&mut TopicRecord, &Edit<'_>) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let (result, ticket) = self.change_now(edit)?;
+        let topic = self.this.upgrade().expect("the topic is in use");
+        // Once it is in the journal, the change must be published even if the caller stops waiting.
+        let published = tokio::spawn(async move {
+            topic.shared.store.settle(ticket, Durability::Flushed).await.map(|()| topic.publish())
+        });
+        published.await.unwrap_or_else(|error| Err(Error::Unavailable(error.to_string())))?;
+        Ok(result)
     }
 
-    fn change_now(
+    fn change_now<T, E: From<Error>>(
         &self,
-        edit: impl FnOnce(&mut TopicRecord, Moment, &dyn Fn(PartitionId) -> Offset),
-    ) -> Result<Ticket> {
+        edit: impl FnOnce(&mut TopicRecord, &Edit<'_>) -> Result<T, E>,
+    ) -> Result<(T, Ticket), E> {
         let mut view = self.view.write();
-        let mut record = view.record.clone();
+        if view.is_deleted {
+            return Err(Error::UnknownTopic.into());
+        }
+        let (mut record, now) = (TopicRecord::clone(&view.record), self.shared.now());
+        if let Some(expired) = view.settings.retention.map(|retention| now.time - retention) {
+            record.shards.retain(|shard| shard.closed.is_none_or(|closed| closed.time >= expired));
+        }
         let native_end = |id: PartitionId| view.partitions.get(id.index()).map_or(Offset(0), |(p, _)| p.native_end());
-        edit(&mut record, self.shared.now(), &native_end);
+        let result = edit(&mut record, &Edit { now, native_end: &native_end })?;
         let (key, item) =
             (record_key(&record.name), Item { value: stored::encode(&record), version: Version::random() });
         let changed = View::new(&self.shared, record)?;
         let ticket = self.shared.store.change_state(&key, Some(item), Expect::Anything)?;
         *view = changed;
-        Ok(ticket)
+        Ok((result, ticket))
     }
 
     fn publish(&self) {
         let view = self.view.read();
-        self.shared.catalog.publish(Topic {
-            id: view.record.id,
-            name: view.record.name.clone(),
-            partitions: view.record.layout.partition_count(),
-            settings: view.settings.clone(),
-            store: self.this.upgrade().expect("the topic is in use"),
-        });
+        if !view.is_deleted {
+            self.shared.catalog.publish(Topic {
+                id: view.record.id,
+                name: view.record.name.clone(),
+                partitions: view.record.layout.partition_count(),
+                ancestry: view.record.layout.ancestry(),
+                settings: view.settings.clone(),
+                store: self.this.upgrade().expect("the topic is in use"),
+            });
+        }
+        self.changed.wake();
     }
 
     fn partition(&self, id: PartitionId) -> Arc<Partition> {
@@ -107,15 +144,28 @@ impl LocalTopic {
 
 impl View {
     fn new(shared: &Shared, record: TopicRecord) -> Result<Self> {
-        let mut open: Vec<(HashKey, ShardId)> = record.open_shards().map(|shard| (shard.keys.last, shard.id)).collect();
-        open.sort_unstable();
-        let partitions = (record.layout.partitions())
-            .map(|(partition, placed)| {
-                let (_, shard) = open[open.partition_point(|&(last, _)| last < placed.anchor)];
-                (shared.store.partition(PartitionKey { topic: record.id, partition }), shard)
-            })
-            .collect();
-        Ok(Self { settings: Settings::new(record.overrides.clone())?, partitions, record })
+        let mut view = Self {
+            settings: Settings::new(record.overrides.clone())?,
+            partitions: Vec::new(),
+            is_deleted: false,
+            open_shards: record.open_shards().map(|shard| (shard.id, shard.keys)).collect(),
+            anchors: record.layout.partitions().map(|(id, partition)| (partition.anchor, id)).collect(),
+            record: Arc::new(record),
+        };
+        view.open_shards.sort_unstable_by_key(|&(_, keys)| keys);
+        let stored = |partition| shared.store.partition(PartitionKey { topic: view.record.id, partition });
+        view.partitions = view.anchors.iter().map(|&(anchor, id)| (stored(id), view.open_shard(anchor).0)).collect();
+        view.anchors.sort_unstable();
+        Ok(view)
+    }
+
+    pub(super) fn open_shard(&self, key: HashKey) -> (ShardId, HashRange) {
+        self.open_shards[self.open_shards.partition_point(|(_, keys)| keys.last < key)]
+    }
+
+    pub(super) fn anchored_in(&self, shard: HashRange) -> impl Iterator<Item = (HashKey, PartitionId)> {
+        let first = self.anchors.partition_point(|&(anchor, _)| anchor < shard.first);
+        self.anchors[first..].iter().copied().take_while(move |&(anchor, _)| anchor <= shard.last)
     }
 }
 
@@ -123,6 +173,10 @@ impl View {
 impl TopicStore for LocalTopic {
     fn write(&self, partition: PartitionId, batch: ValidBatch, _: &WriteOptions) -> Result<Receipt> {
         let view = self.view.read();
+        if let Some(packing) = self.packing {
+            // A rehearsal refuses what AWS would.
+            packing.split(&batch, view.record.stream.max_record_bytes())?;
+        }
         let (partition, shard) = &view.partitions[partition.index()];
         let write = Write { batch: &batch.batch, original: &[], origin: Origin::Kafka, shard: *shard };
         let appended = self.shared.store.append(partition, write, view.settings.rolling)?;
@@ -171,28 +225,33 @@ impl TopicStore for LocalTopic {
     }
 
     async fn configure(&self, settings: Settings) -> Result<()> {
-        self.change(|record, _, _| record.overrides = settings.overrides).await
+        self.change(|record, _| {
+            record.overrides = settings.overrides;
+            Ok(())
+        })
+        .await
     }
 
     async fn grow(&self, partitions: u32) -> Result<()> {
-        self.change(|record, now, native_end| {
-            for _ in record.layout.partition_count()..partitions {
-                record.add_partition(now, native_end);
-            }
+        self.change(|record, at| {
+            (record.layout.partition_count()..partitions).for_each(|_| record.add_partition(at));
+            Ok(())
         })
         .await
     }
 
     async fn delete(&self) -> Result<()> {
-        let (id, key) = {
-            let view = self.view.read();
-            (view.record.id, record_key(&view.record.name))
+        let (id, ticket) = {
+            let mut view = self.view.write();
+            let ticket = self.shared.store.change_state(&record_key(&view.record.name), None, Expect::Anything)?;
+            view.is_deleted = true;
+            (view.record.id, ticket)
         };
-        let ticket = self.shared.store.change_state(&key, None, Expect::Anything)?;
         self.shared.store.settle(ticket, Durability::Flushed).await?;
         self.shared.catalog.withdraw(id);
         self.shared.topics.remove(&id);
         self.shared.store.retain_topics(|topic| topic != id);
+        self.changed.wake();
         Ok(())
     }
 }

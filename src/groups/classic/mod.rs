@@ -17,6 +17,7 @@ pub use self::join::{Join, Joined, MAX_MEMBERS, SESSION_TIMEOUTS};
 use self::member::Member;
 pub use self::member::{MemberRecord, Profile, Protocol};
 use super::GroupError;
+use super::holds::TopicPartition;
 
 /// Names a request that is waiting for its reply.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -46,12 +47,19 @@ pub struct Identity<'a> {
     pub generation: i32,
 }
 
+impl Identity<'_> {
+    /// An admin tool, or a consumer that assigns itself partitions.
+    pub const OUTSIDER: Self = Self { member_id: "", instance_id: None, generation: -1 };
+}
+
 #[derive(Debug)]
 pub struct Sync<'a> {
     pub identity: Identity<'a>,
     pub protocol_type: Option<&'a str>,
     pub protocol: Option<&'a str>,
     pub assignments: HashMap<&'a str, &'a [u8]>,
+    /// The partitions that have been taken out of the assignments.
+    pub held: Vec<TopicPartition>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -69,6 +77,7 @@ pub struct Membership {
     pub generation: i32,
     pub leader: String,
     pub members: Vec<MemberRecord>,
+    pub held: Vec<TopicPartition>,
 }
 
 #[derive(Debug, Default)]
@@ -79,6 +88,7 @@ pub struct ClassicGroup {
     generation: i32,
     leader: String,
     members: BTreeMap<String, Member>,
+    held: Vec<TopicPartition>,
     /// Ids that were handed out and not yet used to join, with their expiry.
     invited: HashMap<String, Instant>,
     /// When to go on without the members that have not joined, or have not synced.
@@ -89,10 +99,10 @@ pub struct ClassicGroup {
 
 impl ClassicGroup {
     pub fn restore(saved: Membership, now: Instant) -> Self {
-        let Membership { protocol_type, protocol, generation, leader, members } = saved;
+        let Membership { protocol_type, protocol, generation, leader, members, held } = saved;
         let phase = if members.is_empty() { Phase::Empty } else { Phase::Stable };
         let members = members.into_iter().map(|m| (m.id, Member::new(m.profile, m.assignment, now))).collect();
-        Self { phase, protocol_type, protocol, generation, leader, members, ..Self::default() }
+        Self { phase, protocol_type, protocol, generation, leader, members, held, ..Self::default() }
     }
 
     pub fn phase(&self) -> Phase {
@@ -120,6 +130,7 @@ impl ClassicGroup {
             generation: self.generation,
             leader: self.leader.clone(),
             members: self.members.iter().map(record).collect(),
+            held: self.held.clone(),
         }
     }
 
@@ -165,6 +176,16 @@ impl ClassicGroup {
         self.remove(&id, &GroupError::UnknownMember);
         self.rebalance(now);
         Ok(())
+    }
+
+    /// The partitions that the current assignment leaves out.
+    pub fn held(&self) -> &[TopicPartition] {
+        &self.held
+    }
+
+    /// Has the group assigned again, because a held partition is free.
+    pub fn handle_release(&mut self, now: Instant) {
+        self.rebalance(now);
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
@@ -219,7 +240,7 @@ impl ClassicGroup {
                 member.assignment =
                     Bytes::copy_from_slice(sync.assignments.get(id.as_str()).copied().unwrap_or_default());
             }
-            self.phase = Phase::Stable;
+            (self.phase, self.held) = (Phase::Stable, sync.held.clone());
             self.to_save = Some(self.membership());
         }
         if self.phase == Phase::Stable {
@@ -243,6 +264,7 @@ impl ClassicGroup {
         if self.phase != Phase::PreparingRebalance {
             self.answer_syncs(now, Some(&GroupError::RebalanceInProgress));
             self.phase = Phase::PreparingRebalance;
+            self.held.clear();
             self.extend_deadline(now);
         }
         self.complete_join_if_ready(now);

@@ -64,7 +64,8 @@ impl Rig {
     fn sync(&mut self, name: &str) {
         let ids: Vec<String> = self.group.members.keys().cloned().collect();
         let assignments = ids.iter().map(|id| (id.as_str(), id.as_bytes())).collect();
-        let sync = Sync { identity: self.identity(name), protocol_type: None, protocol: None, assignments };
+        let sync =
+            Sync { identity: self.identity(name), protocol_type: None, protocol: None, assignments, held: Vec::new() };
         self.syncs.remove(name);
         let waiter = self.waiter(name);
         self.group.handle_sync(self.now, waiter, &sync);
@@ -200,6 +201,5 @@ fn members_carry_on_from_the_saved_membership() {
     assert_eq!(rig.heartbeat("b"), Ok(()));
     let stale = Identity { generation: 1, ..rig.identity("a") };
     assert_eq!(rig.group.handle_commit(rig.now, stale), Err(GroupError::IllegalGeneration));
-    let outsider = Identity { member_id: "", instance_id: None, generation: -1 };
-    assert_eq!(rig.group.handle_commit(rig.now, outsider), Err(GroupError::UnknownMember));
+    assert_eq!(rig.group.handle_commit(rig.now, Identity::OUTSIDER), Err(GroupError::UnknownMember));
 }

@@ -15,7 +15,12 @@ const FIRST_WITH_NOT_FOUND: i16 = 6;
 
 pub async fn handle(context: &Context, request: DescribeGroupsRequest) -> DescribeGroupsResponse {
     let mut seen = HashSet::new();
-    let groups = request.groups.iter().filter(|&id| seen.insert(id)).map(|id| {
+    let ids: Vec<_> = request.groups.iter().filter(|&id| seen.insert(id)).collect();
+    for id in ids.iter().filter(|id| context.broker().groups.describe(id).is_err()) {
+        // If the state store cannot say, the group is reported as memory has it.
+        let _ = context.broker().groups.refresh(id).await;
+    }
+    let groups = ids.into_iter().map(|id| {
         let dead = || DescribedGroup::default().with_group_state(text("Dead"));
         let group = match context.broker().groups.describe(id) {
             Ok((phase, membership)) => describe(phase, membership),

@@ -44,7 +44,12 @@ pub async fn handle(context: &Context, request: JoinGroupRequest) -> JoinGroupRe
         accepts_invitation: context.version >= FIRST_WITH_INVITATIONS,
         can_skip_assignment: context.version >= FIRST_WITH_SKIP_ASSIGNMENT,
     };
-    match context.broker().groups.join(&request.group_id, join).wait().await {
+    let groups = &context.broker().groups;
+    let joined = async {
+        groups.refresh(&request.group_id).await?;
+        groups.join(&request.group_id, join).wait().await
+    };
+    match joined.await {
         Ok(joined) => {
             let describe = |member: MemberRecord| {
                 JoinGroupResponseMember::default()

@@ -24,7 +24,8 @@ const EARLIEST_LOCAL: i64 = -4;
 const LATEST_TIERED: i64 = -5;
 const EARLIEST_PENDING_UPLOAD: i64 = -6;
 
-const CONCURRENT_LOOKUPS: usize = 16;
+/// On Kinesis an end offset waits for a poll of its shard.
+const CONCURRENT_LOOKUPS: usize = 256;
 
 pub fn admit(context: Context, body: Bytes) -> Result<Answer, Violation> {
     if context.version == 0 {

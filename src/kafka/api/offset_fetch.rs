@@ -1,9 +1,9 @@
-//! OffsetFetch v1-10.
+//! OffsetFetch v1-10. A partition that was cut from one the group has read counts as committed at its start.
 
 use std::collections::HashSet;
 
 use kafka_protocol::ResponseError as Code;
-use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopics;
+use kafka_protocol::messages::offset_fetch_request::{OffsetFetchRequestTopic, OffsetFetchRequestTopics};
 use kafka_protocol::messages::offset_fetch_response::{
     OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions, OffsetFetchResponseTopic,
     OffsetFetchResponseTopics,
@@ -12,36 +12,52 @@ use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 
 use super::Versions;
 use crate::batch::LEADER_EPOCH;
-use crate::groups::{Commit, Commits};
+use crate::groups::{Commit, Commits, inherited_start};
+use crate::kafka::codes::{Outcome, OutcomeExt};
 use crate::kafka::wire::{Context, text, topic_name};
+use crate::types::Timestamp;
 
 pub const VERSIONS: Versions = 1..=10;
 const FIRST_BATCHED: i16 = 8;
 const FIRST_WITH_TOPIC_IDS: i16 = 10;
 
 pub async fn handle(context: &Context, request: OffsetFetchRequest) -> OffsetFetchResponse {
-    let fetch = |group: &str, wanted: Option<Vec<OffsetFetchRequestTopics>>| {
-        context.broker().groups.read_commits(group, |commits| match wanted {
-            Some(wanted) => wanted.into_iter().map(|topic| fetch_topic(context, commits, topic)).collect(),
-            None => fetch_all(context, commits),
-        })
-    };
+    let mut response = OffsetFetchResponse::default();
     if context.version >= FIRST_BATCHED {
         let mut seen = HashSet::new();
-        let groups = request.groups.into_iter().filter(|group| seen.insert(group.group_id.clone())).map(|group| {
-            OffsetFetchResponseGroup::default()
-                .with_topics(fetch(&group.group_id, group.topics))
-                .with_group_id(group.group_id)
-        });
-        return OffsetFetchResponse::default().with_groups(groups.collect());
+        for group in request.groups.into_iter().filter(|group| seen.insert(group.group_id.clone())) {
+            let topics = fetch(context, &group.group_id, group.topics).await;
+            let answer =
+                OffsetFetchResponseGroup::default().with_group_id(group.group_id).with_error_code(topics.code());
+            response.groups.push(answer.with_topics(topics.unwrap_or_default()));
+        }
+        return response;
     }
-    let wanted = request.topics.map(|topics| {
-        let upgraded = topics
-            .into_iter()
-            .map(|t| OffsetFetchRequestTopics::default().with_name(t.name).with_partition_indexes(t.partition_indexes));
-        upgraded.collect()
-    });
-    OffsetFetchResponse::default().with_topics(fetch(&request.group_id, wanted).into_iter().map(downgrade).collect())
+    let upgrade = |topic: OffsetFetchRequestTopic| {
+        OffsetFetchRequestTopics::default().with_name(topic.name).with_partition_indexes(topic.partition_indexes)
+    };
+    let wanted: Option<Vec<_>> = request.topics.map(|topics| topics.into_iter().map(upgrade).collect());
+    let topics = fetch(context, &request.group_id, wanted.clone()).await;
+    response.error_code = topics.code();
+    // v1 has no error code of its own, and tells it for each partition.
+    let without_commits =
+        |_| wanted.into_iter().flatten().map(|topic| fetch_topic(context, &Commits::new(), topic)).collect();
+    response.topics =
+        topics.unwrap_or_else(without_commits).into_iter().map(|topic| downgrade(topic, response.error_code)).collect();
+    response
+}
+
+async fn fetch(
+    context: &Context,
+    group: &str,
+    wanted: Option<Vec<OffsetFetchRequestTopics>>,
+) -> Outcome<Vec<OffsetFetchResponseTopics>> {
+    let groups = &context.broker().groups;
+    groups.refresh(group).await?;
+    Ok(groups.read_commits(group, |commits| match wanted {
+        Some(wanted) => wanted.into_iter().map(|topic| fetch_topic(context, commits, topic)).collect(),
+        None => fetch_all(context, commits),
+    }))
 }
 
 fn fetch_topic(
@@ -52,13 +68,21 @@ fn fetch_topic(
     let topic = context.topic(&wanted.name, wanted.topic_id, FIRST_WITH_TOPIC_IDS);
     // An unknown name simply has no commits. Only an unknown id is an error.
     let code = topic.as_ref().err().map(|refusal| refusal.code).filter(|&code| code == Code::UnknownTopicId);
-    let commit = |index| topic.as_ref().ok().and_then(|topic| commits.get(&(topic.id, topic.partition(index).ok()?)));
+    let commit = |index| {
+        let topic = topic.as_ref().ok()?;
+        let partition = topic.partition(index).ok()?;
+        let inherited = |offset| Commit { offset, leader_epoch: -1, metadata: String::new(), time: Timestamp::NONE };
+        commits
+            .get(&(topic.id, partition))
+            .cloned()
+            .or_else(|| inherited_start(topic, partition, commits).map(inherited))
+    };
     let mut seen = HashSet::new();
     wanted.partition_indexes.retain(|&index| seen.insert(index));
     let partitions = wanted
         .partition_indexes
         .iter()
-        .map(|&index| describe(index, commit(index)).with_error_code(code.map_or(0, |code| code.code())));
+        .map(|&index| describe(index, commit(index).as_ref()).with_error_code(code.map_or(0, |code| code.code())));
     OffsetFetchResponseTopics::default()
         .with_partitions(partitions.collect())
         .with_name(wanted.name)
@@ -86,13 +110,14 @@ fn describe(index: i32, commit: Option<&Commit>) -> OffsetFetchResponsePartition
         .with_metadata(Some(commit.map(|commit| text(&commit.metadata)).unwrap_or_default()))
 }
 
-fn downgrade(topic: OffsetFetchResponseTopics) -> OffsetFetchResponseTopic {
+fn downgrade(topic: OffsetFetchResponseTopics, error_code: i16) -> OffsetFetchResponseTopic {
     let partitions = topic.partitions.into_iter().map(|partition| {
         OffsetFetchResponsePartition::default()
             .with_partition_index(partition.partition_index)
             .with_committed_offset(partition.committed_offset)
             .with_committed_leader_epoch(partition.committed_leader_epoch)
             .with_metadata(partition.metadata)
+            .with_error_code(error_code)
     });
     OffsetFetchResponseTopic::default().with_name(topic.name).with_partitions(partitions.collect())
 }

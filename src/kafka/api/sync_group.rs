@@ -1,21 +1,35 @@
-//! SyncGroup v0-5.
+//! SyncGroup v0-5. Partitions that the group may not read yet are taken out of the leader's assignment.
 
-use kafka_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
+use bytes::{Buf, Bytes};
+use kafka_protocol::messages::{ConsumerProtocolAssignment, SyncGroupRequest, SyncGroupResponse};
+use kafka_protocol::protocol::{Decodable, Encodable};
 
 use super::Versions;
+use crate::groups::TopicPartition;
 use crate::groups::classic::{Identity, Sync};
 use crate::kafka::codes::Refusal;
 use crate::kafka::wire::{Context, text};
 
 pub const VERSIONS: Versions = 0..=5;
 
-pub async fn handle(context: &Context, request: SyncGroupRequest) -> SyncGroupResponse {
+/// Other assignors, such as Streams', keep their own record of what they assigned, and must not be edited.
+const STANDARD_ASSIGNORS: [&str; 5] = ["range", "roundrobin", "sticky", "cooperative-sticky", "RoundRobinAssigner"];
+
+pub async fn handle(context: &Context, mut request: SyncGroupRequest) -> SyncGroupResponse {
+    let mut held = Vec::new();
+    if !request.assignments.is_empty() && is_standard(context, &request.group_id) {
+        for given in &mut request.assignments {
+            given.assignment = hold_back(context, &request.group_id, given.assignment.clone(), &mut held)
+                .unwrap_or(given.assignment.clone());
+        }
+    }
     let sync = Sync {
         identity: Identity {
             member_id: &request.member_id,
             instance_id: request.group_instance_id.as_deref(),
             generation: request.generation_id,
         },
+        held,
         protocol_type: request.protocol_type.as_deref(),
         protocol: request.protocol_name.as_deref(),
         assignments: request
@@ -31,4 +45,31 @@ pub async fn handle(context: &Context, request: SyncGroupRequest) -> SyncGroupRe
             .with_assignment(synced.assignment),
         Err(error) => SyncGroupResponse::default().with_error_code(Refusal::from(error).code.code()),
     }
+}
+
+fn is_standard(context: &Context, group: &str) -> bool {
+    let group = context.broker().groups.describe(group);
+    group.is_ok_and(|(_, group)| {
+        group.protocol_type == "consumer" && STANDARD_ASSIGNORS.contains(&group.protocol.as_str())
+    })
+}
+
+/// The assignment without its held partitions. None if it has none, or cannot be read.
+fn hold_back(context: &Context, group: &str, mut encoded: Bytes, held: &mut Vec<TopicPartition>) -> Option<Bytes> {
+    let (broker, held_before) = (context.broker(), held.len());
+    // Every version begins as v0 does, and what follows that is passed on.
+    let mut edited = encoded.try_get_i16().ok()?.to_be_bytes().to_vec();
+    let mut assignment = ConsumerProtocolAssignment::decode(&mut encoded, 0).ok()?;
+    for assigned in &mut assignment.assigned_partitions {
+        let Some(topic) = broker.topics.catalog.get(&assigned.topic) else { continue };
+        assigned.partitions.retain(|&index| {
+            let holding =
+                topic.partition(index).ok().filter(|&partition| broker.groups.must_hold(group, &topic, partition));
+            held.extend(holding.map(|partition| (topic.id, partition)));
+            holding.is_none()
+        });
+    }
+    assignment.assigned_partitions.retain(|assigned| !assigned.partitions.is_empty());
+    assignment.encode(&mut edited, 0).ok()?;
+    (held.len() > held_before).then(|| [&edited[..], &encoded].concat().into())
 }

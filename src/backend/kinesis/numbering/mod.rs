@@ -9,14 +9,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::aws::kinesis::{SequenceNumber, ShardRecord};
+use crate::aws::kinesis::ShardRecord;
 use crate::batch::{Batch, BatchBuilder, MAX_INFLATED_BYTES};
 use crate::error::{Error, Result};
-use crate::format::{self, Contents, Format, Part, Put, PutId};
+use crate::format::{self, Contents, Packing, Part, Put, PutId, plain};
 use crate::layout::{HashKey, HashRange, Layout, Owner, Range, range_for};
 use crate::log::Origin;
 use crate::sequencer::{Sequencer, Verdict};
-use crate::types::{Offset, PartitionId, Timestamp, TopicId};
+use crate::types::{Offset, PartitionId, SequenceNumber, Timestamp, TopicId};
 
 /// A batch whose last piece has not arrived within this time is dropped.
 const PIECES_LIFETIME: Duration = Duration::from_secs(3600);
@@ -111,7 +111,7 @@ impl Routes {
         }
     }
 
-    fn partition_for(&self, key: Option<&[u8]>) -> Result<PartitionId, Blocked> {
+    pub fn partition_for(&self, key: Option<&[u8]>) -> Result<PartitionId, Blocked> {
         let range = &self.ranges[key.map_or(0, |key| range_for(&self.ranges, key))];
         match range.owner {
             Owner::Partition(id) => Ok(id),
@@ -178,7 +178,10 @@ impl ShardState {
     ) -> Result<(), Blocked> {
         let mut builders = BTreeMap::new();
         for (key, data) in records {
-            builders.entry(routes.partition_for(key)?).or_insert_with(|| BatchBuilder::new(arrival)).push(key, data);
+            builders
+                .entry(routes.partition_for(key)?)
+                .or_insert_with(|| BatchBuilder::new(arrival))
+                .push(key.filter(|key| !plain::is_stand_in_key(key)), data);
         }
         for (partition, builder) in builders {
             let (state, batch) = (self.partitions.entry(partition).or_default(), builder.finish());
@@ -199,7 +202,7 @@ impl PartitionState {
     }
 
     fn apply(&mut self, put: Put, clock: Timestamp, out: &mut Numbered) {
-        let Put { partition, id, format, parts } = put;
+        let Put { partition, id, packing, parts } = put;
         if id.epoch < self.last_put.epoch {
             out.puts.push(ReadBack { partition, id, outcomes: None });
         }
@@ -213,7 +216,7 @@ impl PartitionState {
         self.forget_expired_pieces(clock);
         let mut outcomes = Vec::new();
         for part in parts {
-            let Some(assembled) = self.assemble(format, part, clock) else { continue };
+            let Some(assembled) = self.assemble(packing, part, clock) else { continue };
             outcomes.push(assembled.and_then(|batch| {
                 let verdict = self.sequencer.judge(&batch, clock);
                 if let Verdict::Accepted(offset) = verdict {
@@ -228,7 +231,7 @@ impl PartitionState {
     }
 
     /// None until the batch's last piece.
-    fn assemble(&mut self, format: Format, part: Part, clock: Timestamp) -> Option<Result<Batch>> {
+    fn assemble(&mut self, packing: Packing, part: Part, clock: Timestamp) -> Option<Result<Batch>> {
         let continued = |unfinished: &Unfinished| {
             unfinished.pieces.len() == part.index as usize
                 && unfinished.pieces.iter().map(Bytes::len).sum::<usize>() <= MAX_ASSEMBLED_BYTES
@@ -246,7 +249,7 @@ impl PartitionState {
             1 => batch.pieces.remove(0),
             _ => batch.pieces.concat().into(),
         });
-        let assembled = joined.and_then(|joined| format.assemble(joined).ok());
+        let assembled = joined.and_then(|joined| packing.assemble(joined).ok());
         Some(assembled.ok_or_else(|| Error::Unavailable("a piece of the batch did not reach the stream".into())))
     }
 

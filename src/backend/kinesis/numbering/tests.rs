@@ -18,7 +18,7 @@ fn start() -> ShardState {
     ShardState { position: Position::From(Timestamp(0)), clock: Timestamp(0), partitions: BTreeMap::new() }
 }
 
-fn puts(format: Format, batch: &Batch, epoch: u64, first_counter: u64) -> Vec<Bytes> {
+fn puts(format: Packing, batch: &Batch, epoch: u64, first_counter: u64) -> Vec<Bytes> {
     let address = Address { topic: TOPIC, partition: PartitionId(0), anchor: HashKey(0) };
     let pieces = format.split(&batch.validate(MAX_INFLATED_BYTES).unwrap(), DEFAULT_RECORD_BYTES).unwrap();
     let put = |(piece, counter)| format.encode(address, PutId { epoch, counter }, piece).into();
@@ -26,7 +26,7 @@ fn puts(format: Format, batch: &Batch, epoch: u64, first_counter: u64) -> Vec<By
 }
 
 fn put(value: &str, epoch: u64, counter: u64) -> Bytes {
-    puts(Format::Kpl, &batch_of(0, [value]), epoch, counter).remove(0)
+    puts(Packing::Kpl, &batch_of(0, [value]), epoch, counter).remove(0)
 }
 
 impl Rig {
@@ -74,7 +74,7 @@ fn a_producers_retry_through_a_new_gateway_gets_its_first_offset() {
     let batch = stamped(&batch_of(0, ["once"]), 9, 0, 0);
     rig.land("a", "native", 0).unwrap();
     for epoch in [1, 2] {
-        rig.land("0", puts(Format::Kafka, &batch, epoch, 1).remove(0), 0).unwrap();
+        rig.land("0", puts(Packing::Kafka, &batch, epoch, 1).remove(0), 0).unwrap();
         assert_eq!(rig.out.puts.last().unwrap().outcomes, Some(vec![Ok(Offset(1))]));
     }
     assert_eq!(rig.partition(0), ["native", "once"]);
@@ -101,7 +101,7 @@ fn a_record_for_a_dormant_range_changes_nothing() {
 #[test]
 fn a_batch_in_pieces_appears_whole_or_not_at_all() {
     let batch = batch_of(0, vec!["x".repeat(600_000); 4]);
-    for format in [Format::Kpl, Format::Kafka] {
+    for format in [Packing::Kpl, Packing::Kafka] {
         let pieces = puts(format, &batch, 1, 1);
         let outcome = |skipped: usize, delay: Duration| {
             let mut rig = Rig::new();
@@ -129,12 +129,12 @@ fn resuming_from_a_saved_state_at_any_record_gives_the_same_offsets() {
             let idempotent = stamped(&batch_of(0, ["kafka"]), random.i64(0..2), 0, random.i32(0..4));
             let data = pieces.pop().unwrap_or_else(|| match random.u8(..12) {
                 0 => {
-                    pieces = puts(Format::Kafka, &large, epoch, counter);
+                    pieces = puts(Packing::Kafka, &large, epoch, counter);
                     pieces.remove(0)
                 }
                 1..4 => "native".into(),
                 4 if step > 0 => rig.shard[random.usize(..rig.shard.len())].data.clone(),
-                _ => puts(Format::Kpl, &idempotent, epoch, counter).remove(0),
+                _ => puts(Packing::Kpl, &idempotent, epoch, counter).remove(0),
             });
             let arrival = step as i64 * 3_000_000 + random.i64(0..5_000_000);
             rig.land(random.choice(["a", "b"]).unwrap(), data, arrival).unwrap();

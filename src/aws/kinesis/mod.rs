@@ -1,5 +1,8 @@
 //! The Kinesis calls that the gateway makes.
 
+mod clock;
+mod fan_out;
+
 use std::cmp::Ordering;
 use std::time::Duration;
 
@@ -14,10 +17,12 @@ use aws_sdk_kinesis::{Client, types};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use self::clock::FollowClock;
 use super::{AwsError, Kind};
+use crate::clock::Clock;
 use crate::format::DEFAULT_RECORD_BYTES;
 use crate::layout::{HashKey, HashRange};
-use crate::types::{ShardId, Timestamp};
+use crate::types::{SequenceNumber, ShardId, Timestamp};
 
 pub const MAX_PAGE_RECORDS: usize = 10_000;
 
@@ -62,22 +67,6 @@ pub struct ListedShard {
     pub is_open: bool,
 }
 
-/// A decimal number of up to 129 digits, which orders the records of one shard.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct SequenceNumber(pub String);
-
-impl Ord for SequenceNumber {
-    fn cmp(&self, other: &Self) -> Ordering {
-        (self.0.len(), &self.0).cmp(&(other.0.len(), &other.0))
-    }
-}
-
-impl PartialOrd for SequenceNumber {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
 #[derive(Debug, Clone)]
 pub struct ShardRecord {
     pub sequence: SequenceNumber,
@@ -90,7 +79,19 @@ pub struct ShardRecord {
 pub enum StartAt {
     Oldest,
     Time(Timestamp),
+    At(SequenceNumber),
     After(SequenceNumber),
+}
+
+impl StartAt {
+    fn parts(&self) -> (ShardIteratorType, Option<String>, Option<DateTime>) {
+        match self {
+            Self::Oldest => (ShardIteratorType::TrimHorizon, None, None),
+            Self::Time(time) => (ShardIteratorType::AtTimestamp, None, Some(DateTime::from_secs(time.0 / 1000))),
+            Self::At(sequence) => (ShardIteratorType::AtSequenceNumber, Some(sequence.0.clone()), None),
+            Self::After(sequence) => (ShardIteratorType::AfterSequenceNumber, Some(sequence.0.clone()), None),
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -102,6 +103,13 @@ pub struct Page {
     pub is_last: bool,
 }
 
+impl Page {
+    /// An empty page is not the tip: only the distance tells.
+    pub fn is_at_tip(&self) -> bool {
+        self.behind.is_zero() && !self.is_last && self.records.len() < MAX_PAGE_RECORDS
+    }
+}
+
 #[derive(Debug)]
 pub struct PutEntry {
     pub partition_key: String,
@@ -110,10 +118,14 @@ pub struct PutEntry {
 }
 
 impl Kinesis {
-    pub fn new(config: &SdkConfig, endpoint: Option<&str>) -> Self {
+    /// `follower` is a clock to keep in step with the server's, if that is a rehearsal.
+    pub fn new(config: &SdkConfig, endpoint: Option<&str>, follower: Option<Clock>) -> Self {
         let mut builder = aws_sdk_kinesis::config::Builder::from(config);
         if let Some(endpoint) = endpoint {
             builder = builder.endpoint_url(endpoint);
+        }
+        if let Some(clock) = follower {
+            builder = builder.interceptor(FollowClock(clock));
         }
         let data = Client::from_conf(builder.clone().retry_config(RetryConfig::disabled()).build());
         Self { control: Client::from_conf(builder.build()), data }
@@ -121,6 +133,21 @@ impl Kinesis {
 
     pub fn stream(&self, name: &str) -> Stream {
         Stream { kinesis: self.clone(), name: name.into() }
+    }
+
+    /// Listing is needed only for patterns, but even a refusal shows that Kinesis can be reached.
+    pub async fn check_reachable(&self) -> Result<()> {
+        match self
+            .control
+            .list_streams()
+            .limit(1)
+            .send()
+            .await
+            .map_err(|error| AwsError::new("kinesis:ListStreams", "*", &error))
+        {
+            Err(error) if !matches!(error.kind, Kind::Denied | Kind::Throttled) => Err(error),
+            _ => Ok(()),
+        }
     }
 
     pub async fn list_streams(&self) -> Result<Vec<String>> {
@@ -243,15 +270,8 @@ impl Stream {
 
     pub async fn iterator(&self, shard: ShardId, start: &StartAt) -> Result<String> {
         let request = self.kinesis.data.get_shard_iterator().stream_name(&self.name).shard_id(shard.to_string());
-        let request = match start {
-            StartAt::Oldest => request.shard_iterator_type(ShardIteratorType::TrimHorizon),
-            StartAt::Time(time) => request
-                .shard_iterator_type(ShardIteratorType::AtTimestamp)
-                .timestamp(DateTime::from_secs(time.0 / 1000)),
-            StartAt::After(sequence) => request
-                .shard_iterator_type(ShardIteratorType::AfterSequenceNumber)
-                .starting_sequence_number(&sequence.0),
-        };
+        let (kind, sequence, time) = start.parts();
+        let request = request.shard_iterator_type(kind).set_starting_sequence_number(sequence).set_timestamp(time);
         let iterator = self.name("GetShardIterator", request.send().await)?.shard_iterator;
         iterator.ok_or_else(|| self.odd("GetShardIterator", "no iterator"))
     }
@@ -262,11 +282,7 @@ impl Stream {
         let reply = self.name("GetRecords", request.send().await)?;
         let records = self.records("GetRecords", reply.records)?;
         let is_last = reply.next_shard_iterator.map(|next| *iterator = next).is_none();
-        Ok(Page {
-            records,
-            behind: Duration::from_millis(reply.millis_behind_latest.unwrap_or(0).max(0) as u64),
-            is_last,
-        })
+        Ok(Page { records, behind: behind(reply.millis_behind_latest.unwrap_or(0)), is_last })
     }
 
     fn records(&self, action: &str, records: Vec<types::Record>) -> Result<Vec<ShardRecord>> {
@@ -300,4 +316,8 @@ impl Stream {
 /// JSON carries fractional seconds, which may fall just short of the millisecond they stand for.
 fn timestamp(time: DateTime) -> Timestamp {
     Timestamp(((time.as_nanos() + 500_000) / 1_000_000) as i64)
+}
+
+fn behind(millis: i64) -> Duration {
+    Duration::from_millis(millis.max(0) as u64)
 }

@@ -1,0 +1,115 @@
+//! One file per Kinesis action.
+
+use super::context::Context;
+use super::document::Document;
+use super::exception::{Exception, Kind, Outcome};
+use super::wire::{Encoding, Reply};
+
+mod add_tags_to_stream;
+mod create_stream;
+mod decrease_stream_retention_period;
+mod delete_stream;
+mod deregister_stream_consumer;
+mod describe_account_settings;
+mod describe_limits;
+mod describe_stream;
+mod describe_stream_consumer;
+mod describe_stream_summary;
+mod disable_enhanced_monitoring;
+mod enable_enhanced_monitoring;
+mod get_records;
+mod get_shard_iterator;
+mod increase_stream_retention_period;
+mod list_shards;
+mod list_stream_consumers;
+mod list_streams;
+mod list_tags_for_resource;
+mod list_tags_for_stream;
+mod merge_shards;
+mod put_record;
+mod put_records;
+mod register_stream_consumer;
+mod remove_tags_from_stream;
+mod split_shard;
+pub mod subscribe_to_shard;
+mod tag_resource;
+mod untag_resource;
+mod update_max_record_size;
+mod update_shard_count;
+mod update_stream_mode;
+mod update_stream_record_distribution_strategy;
+
+/// Parts of the names of AWS's actions that shardgate refuses rather than pretends.
+const UNSUPPORTED: [&str; 6] =
+    ["Encryption", "ResourcePolicy", "Queue", "Channel", "WarmThroughput", "UpdateAccountSettings"];
+
+/// A number is the calls a second that AWS allows an account. Limits by stream or shard are in the handlers.
+macro_rules! actions {
+    ($($name:literal => $module:ident $(at $per_second:literal)?,)*) => {
+        pub async fn dispatch(context: &Context, action: &str, body: &[u8]) -> Outcome<Reply> {
+            match action {
+                $($name => {
+                    $(context.limit_rate($name, None, $per_second)?;)?
+                    let output = Box::pin($module::handle(context, context.encoding.decode(body)?)).await?;
+                    Ok(output.into_reply(context.encoding))
+                })*
+                _ if UNSUPPORTED.iter().any(|part| action.contains(part)) => {
+                    Err(Exception::invalid(format!("shardgate does not support {action}.")))
+                }
+                _ => Err(Exception::new(Kind::UnknownOperationException, format!("Kinesis has no action {action}."))),
+            }
+        }
+    };
+}
+
+actions! {
+    "AddTagsToStream" => add_tags_to_stream at 5,
+    "CreateStream" => create_stream at 5,
+    "DecreaseStreamRetentionPeriod" => decrease_stream_retention_period at 5,
+    "DeleteStream" => delete_stream at 5,
+    "DeregisterStreamConsumer" => deregister_stream_consumer,
+    "DescribeAccountSettings" => describe_account_settings at 5,
+    "DescribeLimits" => describe_limits at 1,
+    "DescribeStream" => describe_stream at 10,
+    "DescribeStreamConsumer" => describe_stream_consumer,
+    "DescribeStreamSummary" => describe_stream_summary at 20,
+    "DisableEnhancedMonitoring" => disable_enhanced_monitoring at 5,
+    "EnableEnhancedMonitoring" => enable_enhanced_monitoring at 5,
+    "GetRecords" => get_records,
+    "GetShardIterator" => get_shard_iterator,
+    "IncreaseStreamRetentionPeriod" => increase_stream_retention_period at 5,
+    "ListShards" => list_shards,
+    "ListStreamConsumers" => list_stream_consumers,
+    "ListStreams" => list_streams at 5,
+    "ListTagsForResource" => list_tags_for_resource,
+    "ListTagsForStream" => list_tags_for_stream at 5,
+    "MergeShards" => merge_shards at 5,
+    "PutRecord" => put_record,
+    "PutRecords" => put_records,
+    "RegisterStreamConsumer" => register_stream_consumer at 5,
+    "RemoveTagsFromStream" => remove_tags_from_stream at 5,
+    "SplitShard" => split_shard at 5,
+    "SubscribeToShard" => subscribe_to_shard,
+    "TagResource" => tag_resource,
+    "UntagResource" => untag_resource,
+    "UpdateMaxRecordSize" => update_max_record_size,
+    "UpdateShardCount" => update_shard_count at 10,
+    "UpdateStreamMode" => update_stream_mode,
+    "UpdateStreamRecordDistributionStrategy" => update_stream_record_distribution_strategy,
+}
+
+trait IntoReply {
+    fn into_reply(self, encoding: Encoding) -> Reply;
+}
+
+impl IntoReply for Document {
+    fn into_reply(self, encoding: Encoding) -> Reply {
+        encoding.reply(&self, 0)
+    }
+}
+
+impl IntoReply for Reply {
+    fn into_reply(self, _: Encoding) -> Reply {
+        self
+    }
+}
