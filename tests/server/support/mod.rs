@@ -1,0 +1,48 @@
+//! Servers and clients for the tests, which the benchmark uses too.
+
+pub mod batches;
+pub mod kafka;
+pub mod kinesis;
+pub mod node;
+
+use std::time::{Duration, Instant};
+
+pub use self::node::Node;
+
+pub const DEADLINE: Duration = Duration::from_secs(60);
+
+#[track_caller]
+pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let began = Instant::now();
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(began.elapsed() < DEADLINE, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut probe: impl FnMut() -> bool) {
+    eventually(what, || probe().then_some(()));
+}
+
+/// Runs a test on the local backend, and on a gateway in each format that keeps everything.
+///
+/// The test also gets the node whose clock counts.
+pub fn on_every_backend(test: impl Fn(&mut Node, &dyn Fn(u64))) {
+    let mut local = Node::rehearsal("");
+    let http = local.http;
+    test(&mut local, &|seconds| node::advance_clock(http, seconds));
+    for format in ["kpl", "kafka"] {
+        println!("on a gateway in format {format}");
+        let aws = Node::rehearsal("");
+        let mut gateway = Node::gateway(&aws, "read: poll", &format!("topics: [{{topic: '*', format: {format}}}]"));
+        test(&mut gateway, &|seconds| aws.advance_clock(seconds));
+    }
+}
+
+pub fn numbered(range: std::ops::Range<usize>) -> Vec<String> {
+    range.map(|number| number.to_string()).collect()
+}
