@@ -5,6 +5,7 @@ from functools import cached_property
 import pytest
 
 from harness.aws import Emulators, Stream, sealed_environment
+from harness.leases import Leases
 from harness.processes import Processes
 from harness.proxy import Proxy
 from harness.servers import ApacheKafka, Shardgate, on_kinesis, unique
@@ -75,7 +76,7 @@ class Shared:
 
     @cached_property
     def untuned_kinesis(self):
-        return on_kinesis(self.processes, self.emulators, polls_per_second=None).start()
+        return on_kinesis(self.processes, self.emulators, read=None, polls_per_second=None).start()
 
 
 @pytest.fixture(scope="session")
@@ -144,6 +145,12 @@ def emulators(shared):
 def stream(emulators):
     """A stream that does not exist yet."""
     return Stream(emulators.kinesis, unique("stream"))
+
+
+@pytest.fixture
+def leases(emulators):
+    """A lease table that does not exist yet."""
+    return Leases(emulators.dynamodb)
 
 
 @pytest.fixture

@@ -37,8 +37,8 @@ def sealed_environment(empty_folder):
             "AWS_ENDPOINT_URL": f"http://127.0.0.1:{dead_end.getsockname()[1]}",
             "AWS_CONFIG_FILE": str(empty_folder / "config"),
             "AWS_SHARED_CREDENTIALS_FILE": str(empty_folder / "credentials"),
-            "NO_PROXY": "127.0.0.1",
-            "no_proxy": "127.0.0.1",
+            "NO_PROXY": "127.0.0.1,localhost",
+            "no_proxy": "127.0.0.1,localhost",
         }
         with mock.patch.dict(os.environ, inherited | sealed, clear=True):
             yield
@@ -71,6 +71,9 @@ class Stream:
 
     def create(self, shards=1):
         self.kinesis.create_stream(StreamName=self.name, ShardCount=shards)
+        return self.settle()
+
+    def settle(self):
         eventually(lambda: self.status() == "ACTIVE", f"stream {self.name} to be active")
         return self
 
@@ -88,6 +91,39 @@ class Stream:
 
     def shards(self):
         return self.kinesis.list_shards(StreamName=self.name)["Shards"]
+
+    def open_shards(self):
+        """In the order of their hash ranges."""
+        found = [s for s in self.shards() if "EndingSequenceNumber" not in s["SequenceNumberRange"]]
+        return sorted(found, key=lambda shard: int(shard["HashKeyRange"]["StartingHashKey"]))
+
+    def scale(self, shards):
+        self.settle().kinesis.update_shard_count(
+            StreamName=self.name, TargetShardCount=shards, ScalingType="UNIFORM_SCALING"
+        )
+        eventually(lambda: len(self.settle().open_shards()) == shards, f"{shards} open shards")
+
+    def split(self, index):
+        """Splits an open shard in its middle."""
+        shard = self.settle().open_shards()[index]
+        middle = (sum(map(int, shard["HashKeyRange"].values())) + 1) // 2
+        self.kinesis.split_shard(
+            StreamName=self.name, ShardToSplit=shard["ShardId"], NewStartingHashKey=str(middle)
+        )
+        self.settle()
+
+    def merge(self, index):
+        """Merges an open shard with the next."""
+        lower, upper = (shard["ShardId"] for shard in self.settle().open_shards()[index:][:2])
+        self.kinesis.merge_shards(
+            StreamName=self.name, ShardToMerge=lower, AdjacentShardToMerge=upper
+        )
+        self.settle()
+
+    def put_all(self, pairs):
+        entries = [{"PartitionKey": key, "Data": data} for key, data in pairs]
+        if self.kinesis.put_records(StreamName=self.name, Records=entries)["FailedRecordCount"]:
+            raise RuntimeError(f"{self.name} refused part of a batch")
 
     def put(self, key, data):
         self.kinesis.put_record(StreamName=self.name, PartitionKey=key, Data=data)
@@ -107,10 +143,10 @@ class Stream:
             ShardIteratorType="TRIM_HORIZON",
         )["ShardIterator"]
         records = []
-        # Unlike Kinesis, kinesis-local sends an empty page only at the tip.
-        while (page := self.kinesis.get_records(ShardIterator=iterator))["Records"]:
+        # Unlike Kinesis, kinesis-local and shardgate send an empty page only at the tip.
+        while iterator and (page := self.kinesis.get_records(ShardIterator=iterator))["Records"]:
             records += page["Records"]
-            iterator = page["NextShardIterator"]
+            iterator = page.get("NextShardIterator")
         return records
 
 

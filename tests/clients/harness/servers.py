@@ -1,4 +1,4 @@
-"""The brokers under test. Each keeps its Kafka port and its data across restarts."""
+"""The brokers under test. Each keeps its ports and its data across restarts."""
 
 import http.client
 import json
@@ -7,6 +7,9 @@ import re
 import shutil
 import uuid
 from contextlib import closing
+from functools import cached_property
+
+import boto3
 
 from harness.aws import REGION
 from harness.broker import Broker
@@ -56,16 +59,33 @@ class Shardgate(Server):
         super().__init__(processes)
         self.data_dir = self.folder / "data"
         self.config = {
-            "listen": {"kafka": self.address, "http": "127.0.0.1:0"},
+            "listen": {"kafka": self.address, "http": f"127.0.0.1:{free_port()}"},
             "data_dir": str(self.data_dir),
         } | config
+        if "backend" not in config:
+            self.kinesis_port = free_port()
+            self.config["listen"]["kinesis"] = f"127.0.0.1:{self.kinesis_port}"
+            self.kinesis_url = f"http://127.0.0.1:{self.kinesis_port}"
+            self.tls_url = f"https://127.0.0.1:{self.kinesis_port}"
+            self.certificate = self.data_dir / "tls/certificate.pem"
 
-    def launch(self, env=None):
+    @cached_property
+    def kinesis(self):
+        return boto3.client("kinesis", endpoint_url=self.kinesis_url)
+
+    def command(self, *arguments, env=None):
+        """Starts a shardgate command with this server's configuration."""
         # JSON is YAML.
         path = self.folder / "shardgate.yaml"
         path.write_text(json.dumps(self.config, indent=2))
-        command = [os.environ["SHARDGATE_BIN"], "serve", "--config", path]
-        self.process = self.processes.start("shardgate", command, env=env)
+        command = [os.environ["SHARDGATE_BIN"], *arguments, "--config", path]
+        return self.processes.start("shardgate", command, env=env)
+
+    def checkpoints(self, verb, group, topic, *options):
+        return self.command("checkpoints", verb, "--group", group, "--topic", topic, *options)
+
+    def launch(self, env=None):
+        self.process = self.command("serve", env=env)
         return self.process
 
     def start(self, ready=True):
@@ -98,6 +118,8 @@ def on_kinesis(processes, emulators, topics=(), **backend):
         "type": "kinesis",
         "region": REGION,
         "endpoint": emulators.kinesis_url,
+        # kinesis-local accepts SubscribeToShard, but does not serve it properly.
+        "read": "poll",
         # A produce is acknowledged when it is read back, so the default rate would set the pace.
         "polls_per_second": 20,
         "state": {"type": "dynamodb", "table": unique("state"), "endpoint": emulators.dynamodb_url},
