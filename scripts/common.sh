@@ -31,35 +31,58 @@ npm_install() {
   npm ci --prefix "$2" --ignore-scripts --no-audit --no-fund --loglevel=error
 }
 
-kafka_recipe() {
-  mvn --batch-mode --quiet --file "$suite/peers/pom.xml" \
+copy_jars() {
+  mvn --batch-mode --quiet --file "$1/pom.xml" \
     org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies \
-    -DincludeScope=runtime -DoutputDirectory="$1"
+    -DincludeScope=runtime -DoutputDirectory="$2"
 }
+
+pip_install() {
+  python3 -m venv "$2"
+  "$2/bin/pip" install --quiet --disable-pip-version-check -r "$1/requirements.txt"
+}
+
+kafka_recipe() { copy_jars "$suite/peers" "$1"; }
 
 emulators_recipe() { npm_install "$suite/peers" "$1"; }
 
 node_recipe() { npm_install "$suite/node" "$1"; }
 
-venv_recipe() {
-  python3 -m venv "$1"
-  "$1/bin/pip" install --quiet --disable-pip-version-check -r "$suite/requirements.txt"
-}
+venv_recipe() { pip_install "$suite" "$1"; }
+
+aws_cli_recipe() { pip_install "$suite/aws-cli" "$1"; }
 
 java_recipe() {
   # Some of Kafka's jars name optional neighbours in their manifests, which -Xlint:path reports.
   javac -Xlint:all,-path -Werror -proc:none -cp "$cache/kafka/*" -d "$1" "$suite"/java/*.java
 }
 
-go_recipe() { go build -C "$suite/go" -buildvcs=false -o "$1/client" .; }
+aws_jars_recipe() { copy_jars "$suite/aws-java/$(basename "$1" -jars)" "$1"; }
+
+aws_java_recipe() {
+  javac -Xlint:all,-path -Werror -proc:none -cp "$1-jars/*" -d "$1" \
+    "$suite/aws-java/$(basename "$1")"/*.java
+}
+
+go_recipe() {
+  go build -C "$suite/go" -buildvcs=false -o "$1/client" .
+  go build -C "$suite/go" -buildvcs=false -o "$1/kinesis" ./kinesis
+}
 
 provide_kafka() { provide kafka kafka_recipe "$suite/peers/pom.xml"; }
 provide_emulators() { provide emulators emulators_recipe "$suite/peers/package-lock.json"; }
 provide_node() { provide node node_recipe "$suite/node/package-lock.json"; }
 provide_venv() { provide venv venv_recipe "$suite/requirements.txt"; }
-provide_go() { provide go go_recipe "$suite"/go/*; }
+provide_aws_cli() { provide aws-cli aws_cli_recipe "$suite/aws-cli/requirements.txt"; }
+provide_go() { provide go go_recipe "$suite"/go/go.* "$suite"/go/*.go "$suite"/go/kinesis/*; }
 
 provide_java() {
   provide_kafka
   provide java java_recipe "$suite/peers/pom.xml" "$suite"/java/*.java
+}
+
+# provide_aws_java sdk|kcl|kpl: each has its own classpath, since they need different SDK versions.
+provide_aws_java() {
+  provide "$1-jars" aws_jars_recipe "$suite/aws-java/$1/pom.xml"
+  provide "$1" aws_java_recipe "$suite/aws-java/$1"/*
 }

@@ -6,9 +6,12 @@ The programs in java/, go/, node/ and python/ take the same arguments:
     consume  BOOTSTRAP TOPIC GROUP COUNT  prints COUNT records, commits and leaves the group
     compress BOOTSTRAP TOPIC CODEC        like produce, in batches as large as it can make
     follow   BOOTSTRAP TOPIC              prints partition 0 until killed, without a group
+    count    BOOTSTRAP TOPIC KEYS         sends 0, 1, 2... under each key, and prints what was
+                                          acknowledged, until its folder has a file named "stop"
 
 A record is printed as PARTITION<tab>OFFSET<tab>KEY<tab>VALUE. Only the Java, franz-go and
-confluent-kafka programs have the last two verbs. The first two leave the library's defaults alone.
+confluent-kafka programs have `compress` and `follow`, and only Java has `count`. The first two
+verbs leave the library's defaults alone.
 """
 
 import os
@@ -43,6 +46,10 @@ def kafka_tool(name, *arguments):
     return [PEER, "kafka-class", *QUICK_JVM, name, *arguments]
 
 
+def node(script):
+    return ["env", f"NODE_PATH={CACHE / 'node/node_modules'}", "node", SUITE / "node" / script]
+
+
 class Program:
     def __init__(self, *prefix):
         self.prefix = prefix
@@ -58,6 +65,9 @@ class Program:
 
     def follow(self, *arguments):
         return [*self.prefix, "follow", *arguments]
+
+    def count(self, *arguments):
+        return [*self.prefix, "count", *arguments]
 
 
 class Console:
@@ -118,7 +128,5 @@ PROGRAMS = {
     "sarama-2.8": _go("sarama@2.8.0"),
     "sarama-3.6": _go("sarama@3.6.0"),
     "kafka-go": _go("kafka-go"),
-    "kafkajs": Program(
-        "env", f"NODE_PATH={CACHE / 'node/node_modules'}", "node", SUITE / "node/client.js"
-    ),
+    "kafkajs": Program(*node("client.js")),
 }

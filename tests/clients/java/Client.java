@@ -1,4 +1,5 @@
 import java.io.BufferedReader;
+import java.io.File;
 import java.io.InputStreamReader;
 import java.nio.charset.StandardCharsets;
 import java.time.Duration;
@@ -33,6 +34,7 @@ public final class Client {
             }
             case "consume" -> consume(settings, topic, args[3], Integer.parseInt(args[4]));
             case "follow" -> follow(settings, topic);
+            case "count" -> count(settings, topic, Integer.parseInt(args[3]));
             default -> throw new IllegalArgumentException("unknown verb " + args[0]);
         }
     }
@@ -50,6 +52,26 @@ public final class Client {
             producer.flush();
             for (var send : sends) {
                 send.get();
+            }
+        }
+    }
+
+    private static void count(Properties settings, String topic, int keys)
+            throws ExecutionException, InterruptedException {
+        // So that it would notice new partitions, and hash its keys anew.
+        settings.put("metadata.max.age.ms", 500);
+        var text = new StringSerializer();
+        try (var producer = new KafkaProducer<>(settings, text, text)) {
+            for (int round = 0; !new File("stop").exists(); round++) {
+                var sends = new ArrayList<Future<RecordMetadata>>();
+                for (int key = 0; key < keys; key++) {
+                    sends.add(producer.send(new ProducerRecord<>(topic, "key-" + key, "" + round)));
+                }
+                for (int key = 0; key < keys; key++) {
+                    var at = sends.get(key).get();
+                    System.out.printf(
+                            "%d\t%d\tkey-%d\t%d%n", at.partition(), at.offset(), key, round);
+                }
             }
         }
     }
