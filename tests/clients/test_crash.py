@@ -1,7 +1,10 @@
 """After kill -9 under load, every acknowledged record is at its acknowledged offset, once."""
 
+import random
+
 import pytest
 
+from harness import wire
 from harness.faults import Unreliable
 from harness.load import Load
 from harness.waiting import eventually
@@ -79,3 +82,47 @@ def test_kill_while_kinesis_misbehaves(gateway, stream, proxy, record_format):
     broker.delete_data()
     broker.start()
     assert_promises_kept(broker, "load", load)
+
+
+@pytest.mark.only("kinesis")
+def test_a_second_gateway_takes_over(gateway, stream):
+    first = gateway(mapping(stream, "kpl")).start()
+    second = gateway(mapping(stream, "kpl"), state=first.config["backend"]["state"])
+    first.wait_for_topic("load")
+    with Load(first, "load", PARTITIONS, window=100) as load:
+        load.advance(400)
+        second.start()
+        assert first.process.wait() != 0
+        assert "taken over" in first.process.stderr
+
+        # This includes whatever the first acknowledged while both ran.
+        promised = dict(load.acknowledged)
+        served = {r.value: (r.partition, r.offset) for r in second.read_all("load")}
+        assert promised.items() <= served.items()
+
+        # The producer knows only the first one's address.
+        second.stop()
+        first.start()
+        load.advance(400)
+    assert_promises_kept(first, "load", load)
+
+
+@pytest.mark.only("kinesis")
+def test_a_membership_larger_than_a_dynamodb_item_survives(gateway, stream, group):
+    broker = gateway(mapping(stream, "kpl")).start()
+    broker.wait_for_topic("load")
+    # Random, so that no compression brings them under 400 KB.
+    metadata, assignment = random.randbytes(500_000), random.randbytes(450_000)
+    member = wire.Member(broker, group, metadata)
+    assert member.sync(assignment) == (0, assignment)
+    # The membership is saved in the background, and a commit waits behind it.
+    assert member.commit("load", 0) == 0
+
+    broker.kill()
+    broker.delete_data()
+    broker.start()
+
+    assert member.heartbeat() == 0
+    assert member.sync() == (0, assignment)
+    assert metadata in member.description()
+    assert broker.committed(group) == {0: 0}
