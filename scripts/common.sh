@@ -42,6 +42,66 @@ pip_install() {
   "$2/bin/pip" install --quiet --disable-pip-version-check -r "$1/requirements.txt"
 }
 
+# apt_get ARG...: for a machine with Debian's packages, as root or through sudo.
+apt_get() {
+  local apt=(apt-get -qq)
+  ((EUID == 0)) || apt=(sudo "${apt[@]}")
+  "${apt[@]}" "$@"
+}
+
+# require_package PROGRAM [PACKAGE]: installs Debian's package unless the program is on the path.
+require_package() {
+  if command -v "$1" >/dev/null; then
+    return
+  fi
+  if ! command -v apt-get >/dev/null; then
+    echo "$1 is missing: install it with your package manager" >&2
+    exit 1
+  fi
+  apt_get update
+  apt_get install --yes --no-install-recommends "${2:-$1}"
+}
+
+prometheus_recipe() {
+  if command -v prometheus >/dev/null && command -v promtool >/dev/null; then
+    ln -s "$(command -v prometheus)" "$(command -v promtool)" "$1"
+    return
+  fi
+  # Unpacked, since installing the package would start a service on every interface.
+  apt_get update
+  (cd "$1" && apt-get -qq -o APT::Sandbox::User="$(id -un)" download prometheus)
+  dpkg-deb --extract "$1"/prometheus_*.deb "$1/package"
+  mv "$1"/package/usr/bin/{prometheus,promtool} "$1"
+  rm -r "$1/package" "$1"/prometheus_*.deb
+}
+
+compose_recipe() {
+  if docker compose version >/dev/null 2>&1; then
+    printf '#!/bin/sh\nexec docker compose "$@"\n' >"$1/compose"
+    chmod +x "$1/compose"
+  else
+    conda_install "$1" docker-compose=5.5.1
+    ln -s "$1/env/bin/docker-compose" "$1/compose"
+  fi
+}
+
+actionlint_recipe() {
+  if command -v actionlint >/dev/null; then
+    ln -s "$(command -v actionlint)" "$1"
+  else
+    conda_install "$1" actionlint=1.7.12
+    ln -s "$1/env/bin/actionlint" "$1"
+  fi
+}
+
+conda_install() {
+  if ! command -v micromamba >/dev/null; then
+    echo "${2%=*} is missing: install it, or micromamba to have it fetched" >&2
+    exit 1
+  fi
+  micromamba create --quiet --yes --prefix "$1/env" --channel conda-forge "$2"
+}
+
 kafka_recipe() { copy_jars "$suite/peers" "$1"; }
 
 emulators_recipe() { npm_install "$suite/peers" "$1"; }
@@ -75,6 +135,9 @@ provide_node() { provide node node_recipe "$suite/node/package-lock.json"; }
 provide_venv() { provide venv venv_recipe "$suite/requirements.txt"; }
 provide_aws_cli() { provide aws-cli aws_cli_recipe "$suite/aws-cli/requirements.txt"; }
 provide_go() { provide go go_recipe "$suite"/go/go.* "$suite"/go/*.go "$suite"/go/kinesis/*; }
+provide_prometheus() { provide prometheus prometheus_recipe <(declare -f prometheus_recipe); }
+provide_compose() { provide compose compose_recipe <(declare -f compose_recipe); }
+provide_actionlint() { provide actionlint actionlint_recipe <(declare -f actionlint_recipe); }
 
 provide_java() {
   provide_kafka
