@@ -10,6 +10,16 @@ use crate::types::{Offset, PartitionId, SequenceNumber, ShardId};
 
 pub type Offsets = BTreeMap<PartitionId, Offset>;
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum ConsumerKind {
+    Group,
+    Kcl,
+    FanOut,
+    Poller,
+}
+
 /// One user record of a shard.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Place {
@@ -48,6 +58,20 @@ pub struct Lease {
     pub checkpoint: Checkpoint,
     /// How many records the group has read that lie after the checkpoint.
     pub repeats: i64,
+}
+
+/// A shard's checkpoint, or what it means that it has no lease: KCL deletes the lease of a finished shard once its
+/// descendants have theirs, and has not come to any other.
+pub fn checkpoint_of(
+    (id, keys): (ShardId, HashRange),
+    shards: &[(ShardId, HashRange)],
+    leases: &BTreeMap<ShardId, Checkpoint>,
+) -> Checkpoint {
+    leases.get(&id).cloned().unwrap_or_else(|| {
+        let has_moved_on =
+            shards.iter().any(|(later, range)| *later > id && range.overlaps(keys) && leases.contains_key(later));
+        if has_moved_on { Checkpoint::ShardEnd } else { Checkpoint::TrimHorizon }
+    })
 }
 
 impl Checkpoint {

@@ -11,6 +11,7 @@ use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::groups::classic::Identity;
 use crate::groups::{Commit, CommitChange, Commits, GroupError, Groups, Saved};
+use crate::topics::TopicStore;
 use crate::types::ShardId;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -58,7 +59,10 @@ pub async fn carry_out(
         }
         return topic.positions(&offsets).await.map(Response::Positions);
     };
-    let offsets = topic.offsets_after(&checkpoints).await?;
+    let mut offsets = topic.translate(&checkpoints).await?;
+    for (&partition, offset) in &mut offsets {
+        *offset = topic.start(partition)?.max(*offset);
+    }
     let commit = |offset| Some(Commit { offset, leader_epoch: -1, metadata: String::new(), time: clock.now() });
     if !is_dry_run {
         group

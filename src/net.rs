@@ -7,6 +7,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustix::process::{Resource, getrlimit};
 use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
 use tokio::sync::Semaphore;
 
@@ -91,13 +92,16 @@ impl Listener {
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        let (connections, slots) = (tasks.clone(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+        // The three kinds of listener must leave the store some descriptors, or it could not flush.
+        let share = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |files| files as usize / 4);
+        let limit = share.min(MAX_CONNECTIONS);
+        let (connections, slots) = (tasks.clone(), Arc::new(Semaphore::new(limit)));
         tasks.spawn(async move {
             loop {
                 match self.socket.accept().await {
                     Ok((stream, peer)) => {
                         let Ok(slot) = slots.clone().try_acquire_owned() else {
-                            tracing::warn!("refusing {peer}: {} has {MAX_CONNECTIONS} connections", self.address);
+                            tracing::warn!("refusing {peer}: {} has {limit} connections", self.address);
                             continue;
                         };
                         // Replies are written whole, so delaying small packets would only add latency.

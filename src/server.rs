@@ -9,6 +9,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use uuid::Uuid;
 
 use crate::aws::dynamodb::DynamoDb;
+use crate::aws::leases::LeaseTable;
 use crate::backend::kinesis::{KinesisBackend, Parts};
 use crate::backend::local::LocalBackend;
 use crate::broker::Broker;
@@ -18,6 +19,8 @@ use crate::error::{Error, Result};
 use crate::folder::DataFolder;
 use crate::groups::Groups;
 use crate::http::Site;
+use crate::lag::Lag;
+use crate::lag::kcl::Application;
 use crate::net::Listener;
 use crate::producer_ids::ProducerIds;
 use crate::rehearsal::Rehearsal;
@@ -65,7 +68,8 @@ impl Server {
         let tls = config.tls.as_ref().map(|tls| tls::acceptor(tls, &server.folder.tls())).transpose()?;
         let site = Arc::new(OnceLock::new());
         http::serve(http, site.clone(), &server.tasks);
-        let (broker, state) = match server.open_broker(&config).await {
+        let opened = async { Ok((kcl_applications(&config).await?, server.open_broker(&config).await?)) };
+        let (applications, (broker, state)) = match opened.await {
             Ok(opened) => opened,
             Err(error) => return server.stop().await.and(Err(error)),
         };
@@ -80,7 +84,20 @@ impl Server {
                 kinesis::Service::new(broker.clone(), backend, rehearsal.clone(), server.tasks.clone()),
             );
         }
-        site.get_or_init(|| Site { broker, gateway: server.gateway.clone(), rehearsal });
+        for application in &applications {
+            server.tasks.spawn(application.clone().keep_translating(server.catalog.clone()));
+        }
+        let lag = Lag::start(Some(broker.clone()), applications, server.clock.clone(), &server.tasks);
+        let (kafka_address, gateway) = (server.kafka[0].to_string(), server.gateway.clone());
+        site.get_or_init(|| {
+            Arc::new(Site {
+                broker: Some(broker),
+                kafka_address,
+                gateway,
+                rehearsal,
+                ..Site::new(lag, config.max_series)
+            })
+        });
         Ok(server)
     }
 
@@ -165,6 +182,21 @@ impl Server {
         };
         Ok((self.gateway.insert(KinesisBackend::open(parts).await?).clone(), state))
     }
+}
+
+/// A lease table is in the backend's region, and at its state's endpoint, unless it says otherwise.
+pub async fn kcl_applications(config: &Config) -> Result<Vec<Arc<Application>>> {
+    let (region, endpoint) = match &config.backend {
+        BackendConfig::Kinesis(backend) => (backend.region.as_deref(), backend.state.endpoint()),
+        BackendConfig::Local => (None, None),
+    };
+    let mut applications = Vec::new();
+    for kcl in &config.kcl {
+        let aws = aws::load_config(kcl.region.as_deref().or(region)).await?;
+        applications
+            .push(Application::new(kcl, LeaseTable::new(&aws, &kcl.table, kcl.endpoint.as_deref().or(endpoint))));
+    }
+    Ok(applications)
 }
 
 async fn bind_kinesis(config: &Config) -> Result<Option<Listener>> {

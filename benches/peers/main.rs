@@ -1,7 +1,7 @@
 //! shardgate beside Apache Kafka and ferrokinesis, under the same prebuilt requests, with every reply checked.
 //!
-//! `cargo bench -- [kafka] [kinesis] [gateway] [footprint] [alone] [WORD]...` picks the tables. `alone` leaves
-//! out the peers, and other words keep only the rows that contain them. It needs Linux, for `/proc`.
+//! `cargo bench -- [kafka] [kinesis] [gateway] [footprint] [scrape] [alone] [WORD]...` picks the tables. `alone`
+//! leaves out the peers, and other words keep only the rows that contain them. It needs Linux, for `/proc`.
 
 mod footprint;
 mod gateway;
@@ -9,17 +9,19 @@ mod kafka_load;
 mod kinesis_load;
 mod measure;
 mod peers;
+mod scrape;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/server/support/mod.rs"]
 mod support;
 
 type Table = (&'static str, fn(&Options));
 
-const TABLES: [Table; 4] = [
+const TABLES: [Table; 5] = [
     ("kafka", kafka_load::run),
     ("kinesis", kinesis_load::run),
     ("gateway", gateway::run),
     ("footprint", footprint::run),
+    ("scrape", scrape::run),
 ];
 
 pub struct Options {

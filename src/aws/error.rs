@@ -3,6 +3,7 @@
 use aws_sdk_kinesis::error::{ProvideErrorMetadata, SdkError};
 
 use crate::error::Error;
+use crate::meters;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
@@ -54,7 +55,7 @@ impl Kind {
 }
 
 impl AwsError {
-    pub(super) fn new<E>(action: &str, resource: &str, error: &SdkError<E>) -> Self
+    fn new<E>(action: &str, resource: &str, error: &SdkError<E>) -> Self
     where
         E: ProvideErrorMetadata + std::error::Error + 'static,
     {
@@ -93,6 +94,19 @@ impl From<AwsError> for Error {
             Kind::NotFound | Kind::Invalid => Self::Failed(message),
         }
     }
+}
+
+/// Counts a call, and names its action and resource if it failed.
+pub(super) fn conclude<T, E>(action: &str, resource: &str, result: Result<T, SdkError<E>>) -> Result<T, AwsError>
+where
+    E: ProvideErrorMetadata + std::error::Error + 'static,
+{
+    let result = result.map_err(|error| AwsError::new(action, resource, &error));
+    let outcome = result
+        .as_ref()
+        .map_or_else(|error| if error.kind == Kind::Throttled { "throttled" } else { "error" }, |_| "ok");
+    meters::count_aws_call(action, outcome);
+    result
 }
 
 pub(super) fn causes(error: &dyn std::error::Error) -> String {

@@ -11,6 +11,7 @@ use aws_sdk_dynamodb::types::{
     ScalarAttributeType, TableStatus,
 };
 
+use super::error::conclude;
 use super::{AwsError, Kind};
 use crate::error::{Error, Result};
 
@@ -63,7 +64,7 @@ impl Table {
     where
         E: ProvideErrorMetadata + std::error::Error + 'static,
     {
-        result.map_err(|error| AwsError::new(&format!("dynamodb:{action}"), &self.name, &error))
+        conclude(&format!("dynamodb:{action}"), &self.name, result)
     }
 
     async fn create(&self, schema: Vec<KeySchemaElement>, index: Option<GlobalSecondaryIndex>) -> Result<()> {

@@ -1,6 +1,5 @@
 //! `shardgate checkpoints`.
 
-use std::fmt::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -9,6 +8,7 @@ use clap::{Args, Subcommand};
 use hyper::Method;
 use serde_json::json;
 
+use super::table::table;
 use crate::aws::dynamodb::DynamoDb;
 use crate::aws::leases::LeaseTable;
 use crate::backend::kinesis::{KinesisBackend, Parts};
@@ -146,13 +146,13 @@ impl Session {
     async fn ask(&self, action: Action) -> Result<Response> {
         let request = Request { group: self.subject.group.clone(), topic: self.subject.topic.clone(), action };
         let StateConfig::DynamoDb { table, endpoint } = &self.kinesis.state else {
-            return http::client::call(
-                self.subject.http.as_ref().unwrap_or(&self.config.http),
-                Method::PUT,
-                "/checkpoints",
-                &request,
-            )
-            .await;
+            let address = self.subject.http.as_ref().unwrap_or(&self.config.http);
+            return http::client::call(address, Method::PUT, "/checkpoints", &request).await.map_err(
+                |error| match error {
+                    Error::Failed(cause) => Error::Failed(format!("{cause}. Local state needs a running gateway")),
+                    other => other,
+                },
+            );
         };
         let (state, clock) =
             (State::new(Arc::new(DynamoDb::new(&self.aws, table, endpoint.as_deref()))), Clock::default());
@@ -183,32 +183,26 @@ fn outcome(dry_run: bool) -> &'static str {
 
 fn partition_table(positions: &Positions) -> String {
     let row = |PartitionPosition { partition, offset, last_read }: &PartitionPosition| {
-        let last_read = last_read.clone().map(|(shard, place)| format!("{shard} {}", Checkpoint::After(place)));
-        format!(
-            "{:<9}  {:<12}  {}",
-            partition.0,
-            offset.map_or("-".into(), |offset| offset.to_string()),
-            last_read.as_deref().unwrap_or("-")
-        )
+        let last_read =
+            last_read.clone().map_or("-".into(), |(shard, place)| format!("{shard} {}", Checkpoint::After(place)));
+        [partition.to_string(), offset.map_or("-".into(), |offset| offset.to_string()), last_read]
     };
-    table("PARTITION  NEXT OFFSET   LAST RECORD READ", positions.partitions.iter().map(row))
+    table(["PARTITION", "NEXT OFFSET", "LAST RECORD READ"], positions.partitions.iter().map(row))
 }
 
 fn lease_table(positions: &Positions) -> String {
-    let rows =
-        positions.leases.iter().map(|lease| format!("{}  {:<7}  {}", lease.shard, lease.repeats, lease.checkpoint));
-    table("SHARD                 REPEATS  KCL CHECKPOINT", rows)
+    let rows = positions
+        .leases
+        .iter()
+        .map(|lease| [lease.shard.to_string(), lease.repeats.to_string(), lease.checkpoint.to_string()]);
+    table(["SHARD", "REPEATS", "KCL CHECKPOINT"], rows)
 }
 
 fn offset_table(offsets: &Offsets) -> String {
-    table("PARTITION  NEXT OFFSET", offsets.iter().map(|(partition, offset)| format!("{:<9}  {offset}", partition.0)))
-}
-
-fn table(heading: &str, rows: impl Iterator<Item = String>) -> String {
-    rows.fold(format!("{heading}\n"), |mut table, row| {
-        let _ = writeln!(table, "{row}");
-        table
-    })
+    table(
+        ["PARTITION", "NEXT OFFSET"],
+        offsets.iter().map(|(partition, offset)| [partition.to_string(), offset.to_string()]),
+    )
 }
 
 fn as_json(positions: &Positions) -> String {

@@ -1,16 +1,24 @@
 //! The command line.
 
 mod checkpoints;
+mod lag;
+mod monitor;
 mod serve;
+mod table;
 
 use std::io::{IsTerminal, Write};
+use std::net::SocketAddr;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
 use self::checkpoints::Checkpoints;
+use self::lag::Lag;
+use self::monitor::Monitor;
 use self::serve::Serve;
+use crate::error::{Error, Result};
 
 /// The SDK's own warnings repeat what shardgate reports with more context.
 const DEFAULT_LOG: &str = "error,shardgate=info";
@@ -29,6 +37,10 @@ struct Cli {
 enum Command {
     /// Run the broker or the gateway
     Serve(Serve),
+    /// Show how far behind each consumer of a running server is
+    Lag(Lag),
+    /// Export the ages of KCL applications, without serving anything else
+    Monitor(Monitor),
     /// Move a position between a Kafka group and a KCL application
     #[command(subcommand)]
     Checkpoints(Checkpoints),
@@ -48,10 +60,26 @@ pub async fn main() -> ExitCode {
     log.with_ansi(std::io::stderr().is_terminal()).with_writer(std::io::stderr).init();
     let outcome = match cli.command.unwrap_or(Command::Serve(cli.serve)) {
         Command::Serve(serve) => serve.run().await,
+        Command::Lag(lag) => lag.run().await,
+        Command::Monitor(monitor) => monitor.run().await,
         // A reader that has gone, as in a pipe to `head`, is no error.
         Command::Checkpoints(command) => {
             command.run().await.map(|report| drop(std::io::stdout().write_all(report.as_bytes())))
         }
     };
     outcome.inspect_err(|error| eprintln!("shardgate: {error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+/// Listens from now on, and is ready at the first SIGINT or SIGTERM.
+fn stop_signal() -> Result<impl Future<Output = ()>> {
+    let listen = |kind| signal(kind).map_err(|error| Error::Failed(format!("cannot handle signals: {error}")));
+    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! { _ = interrupt.recv() => (), _ = terminate.recv() => () }
+    })
+}
+
+fn announce(protocol: &str, address: SocketAddr) {
+    // A closed standard output is no reason to stop serving.
+    let _ = writeln!(std::io::stdout(), "{protocol} listening on {address}");
 }

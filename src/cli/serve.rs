@@ -1,13 +1,12 @@
 //! `shardgate serve`.
 
-use std::io::Write;
 use std::path::PathBuf;
 
 use clap::Args;
 use clap::builder::BoolishValueParser;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::signal::unix::{SignalKind, signal};
 
+use super::{announce, stop_signal};
 use crate::clock::Clock;
 use crate::config::{BackendConfig, Config, KafkaListener, KinesisConfig, StateConfig};
 use crate::error::{Error, Result};
@@ -60,22 +59,14 @@ impl Serve {
         let files = getrlimit(Resource::Nofile);
         let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
 
-        let listen = |kind| signal(kind).map_err(|error| Error::Failed(format!("cannot handle signals: {error}")));
-        let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
-        let mut stop = std::pin::pin!(async {
-            tokio::select! { _ = interrupt.recv() => (), _ = terminate.recv() => () }
-        });
+        let mut stop = std::pin::pin!(stop_signal()?);
         let server = tokio::select! {
             server = Server::start(config, Clock::default()) => server?,
             () = &mut stop => return Ok(()),
         };
-        let kafka = server.kafka.iter().map(|&address| ("kafka", address));
-        for (protocol, address) in
-            kafka.chain(server.kinesis.map(|address| ("kinesis", address))).chain([("http", server.http)])
-        {
-            // A closed standard output is no reason to stop serving.
-            let _ = writeln!(std::io::stdout(), "{protocol} listening on {address}");
-        }
+        server.kafka.iter().for_each(|&address| announce("kafka", address));
+        server.kinesis.inspect(|&address| announce("kinesis", address));
+        announce("http", server.http);
         let outcome = tokio::select! {
             () = stop => Ok(()),
             error = server.failure() => Err(error),

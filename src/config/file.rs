@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::Deserialize;
 
@@ -12,11 +13,15 @@ use super::{BackendConfig, Config, DEFAULT_STATE_TABLE, KafkaListener, KinesisCo
 use crate::backend::kinesis::ReadMode;
 use crate::format::plain::Plain;
 use crate::format::{Format, Packing};
+use crate::lag::kcl::KclConfig;
 use crate::net::HostPort;
 use crate::rehearsal::{Faults, RehearsalConfig};
 use crate::tls::TlsConfig;
 use crate::topics::settings::Settings;
-use crate::topics::{Mapping, Start};
+use crate::topics::{Mapping, Start, check_name};
+
+const DEFAULT_KCL_INTERVAL: Duration = Duration::from_secs(10);
+const MIN_KCL_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -33,6 +38,24 @@ pub(super) struct File {
     backend: Option<Checked<Backend>>,
     rehearsal: Option<Checked<Rehearsal>>,
     topics: Option<Vec<Checked<Topic>>>,
+    kcl: Option<Vec<Checked<Kcl>>>,
+    metrics: Option<Checked<Metrics>>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Kcl {
+    table: String,
+    topic: String,
+    region: Option<String>,
+    endpoint: Option<Parsed<Endpoint>>,
+    interval: Option<Parsed<Interval>>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Metrics {
+    max_series: NonZeroU32,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -148,6 +171,19 @@ impl File {
                 aws_limits: rehearsal.aws_limits.is_some_and(|flag| flag.0.0),
                 faults: rehearsal.faults.unwrap_or_default().0,
             }),
+            kcl: self
+                .kcl
+                .into_iter()
+                .flatten()
+                .map(|Checked(kcl)| KclConfig {
+                    table: kcl.table,
+                    topic: kcl.topic,
+                    region: kcl.region,
+                    endpoint: kcl.endpoint.map(|endpoint| endpoint.0.0),
+                    interval: kcl.interval.map_or(DEFAULT_KCL_INTERVAL, |interval| interval.0.0),
+                })
+                .collect(),
+            max_series: self.metrics.map_or(defaults.max_series, |metrics| metrics.0.max_series.get() as usize),
             advertise: self.advertise.map(|address| address.0),
             allow_anonymous: self.allow_anonymous.map_or(defaults.allow_anonymous, |flag| flag.0.0),
             data_dir: self.data_dir.or(defaults.data_dir),
@@ -164,7 +200,10 @@ impl Section for File {
     const EXPECTED: &str = "keys such as `listen`, `backend` and `topics`";
 
     fn check(&self) -> Result<(), String> {
-        let (mut topics, mut streams) = (HashSet::new(), HashSet::new());
+        let (mut topics, mut streams, mut tables) = (HashSet::new(), HashSet::new(), HashSet::new());
+        if let Some(Checked(kcl)) = self.kcl.iter().flatten().find(|kcl| !tables.insert(&kcl.0.table)) {
+            return Err(format!("kcl: table '{}' is named twice", kcl.table));
+        }
         for (index, Checked(Topic { topic, stream, .. })) in self.topics.iter().flatten().enumerate() {
             if !topics.insert(topic) {
                 return Err(format!("topics[{index}]: topic '{topic}' is mapped twice"));
@@ -207,6 +246,21 @@ impl Section for Tls {
     fn from_text(text: &str) -> Option<Result<Self, String>> {
         text.trim().eq_ignore_ascii_case("self_signed").then(|| Ok(Self::default()))
     }
+}
+
+impl Section for Kcl {
+    const EXPECTED: &str = "keys such as `table` and `topic`";
+
+    fn check(&self) -> Result<(), String> {
+        match self.interval.as_ref().is_some_and(|interval| interval.0.0 < MIN_KCL_INTERVAL) {
+            true => Err("`interval` must be at least 1s".into()),
+            false => check_name(&self.topic).map_err(|error| error.to_string()),
+        }
+    }
+}
+
+impl Section for Metrics {
+    const EXPECTED: &str = "the key `max_series`";
 }
 
 impl Section for Rehearsal {

@@ -15,6 +15,7 @@ use crate::aws::kinesis::Kinesis;
 use crate::backend::kinesis::{Options, ReadMode};
 use crate::clock::Clock;
 use crate::error::{AtPath, Error, Result};
+use crate::lag::kcl::KclConfig;
 use crate::net::HostPort;
 use crate::rehearsal::RehearsalConfig;
 use crate::tls::TlsConfig;
@@ -44,6 +45,8 @@ pub struct Config {
     pub backend: BackendConfig,
     pub rehearsal: Option<RehearsalConfig>,
     pub mappings: Vec<Mapping>,
+    pub kcl: Vec<KclConfig>,
+    pub max_series: usize,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -90,6 +93,8 @@ impl Default for Config {
             backend: BackendConfig::Local,
             rehearsal: None,
             mappings: Vec::new(),
+            kcl: Vec::new(),
+            max_series: 200_000,
         }
     }
 }

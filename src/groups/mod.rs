@@ -49,6 +49,14 @@ pub struct Listing {
     pub id: String,
     pub protocol_type: String,
     pub phase: Phase,
+    pub members: usize,
+}
+
+/// What a group's lag is worked out from.
+pub struct Standing {
+    pub id: String,
+    pub commits: Commits,
+    pub assigned_topics: Vec<TopicId>,
 }
 
 impl<T> Pending<T> {
@@ -183,9 +191,19 @@ impl Groups {
         let listing = |(id, group): (String, Arc<Group>)| {
             let inner = group.inner.lock();
             let (protocol_type, phase) = (inner.classic.protocol_type().into(), inner.classic.phase());
-            inner.exists.then_some(Listing { id, protocol_type, phase })
+            inner.exists.then_some(Listing { id, protocol_type, phase, members: inner.classic.member_count() })
         };
         self.all().into_iter().filter_map(listing).collect()
+    }
+
+    /// In order of id.
+    pub fn standings(&self) -> impl Iterator<Item = Standing> {
+        let mut groups = self.all();
+        groups.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        groups.into_iter().map(|(id, group)| {
+            let inner = group.inner.lock();
+            Standing { id, commits: inner.commits.clone(), assigned_topics: inner.classic.topics().into() }
+        })
     }
 
     fn find(&self, id: &str) -> Option<Arc<Group>> {

@@ -1,9 +1,12 @@
-//! The HTTP port: health, readiness, the rehearsal's controls and checkpoint translation.
+//! The HTTP port: health, metrics, the status page, the rehearsal's controls and checkpoint translation.
 //!
 //! Whatever changes something is a PUT, which a web page cannot send to another origin without asking first.
 
 pub mod client;
+mod exposition;
+mod metrics;
 mod rehearsal;
+mod status;
 
 use std::convert::Infallible;
 use std::sync::{Arc, OnceLock};
@@ -18,11 +21,14 @@ use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::sync::Semaphore;
 
 use crate::backend::kinesis::KinesisBackend;
+use crate::blocking;
 use crate::broker::Broker;
 use crate::error::Error;
 use crate::handover::{self, GroupAccess};
+use crate::lag::Lag;
 use crate::net::Listener;
 use crate::rehearsal::Rehearsal;
 use crate::tasks::Tasks;
@@ -32,9 +38,32 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What the port serves once start-up has finished.
 pub struct Site {
-    pub broker: Arc<Broker>,
+    pub lag: Arc<Lag>,
+    pub max_series: usize,
+    /// None where only lease tables are watched.
+    pub broker: Option<Arc<Broker>>,
+    pub kafka_address: String,
     pub gateway: Option<Arc<KinesisBackend>>,
     pub rehearsal: Option<Arc<Rehearsal>>,
+    /// Snapshots take a thread, so they are made one at a time however many ask.
+    pub snapshot_turn: Semaphore,
+}
+
+impl Site {
+    pub fn new(lag: Arc<Lag>, max_series: usize) -> Self {
+        let (broker, kafka_address, gateway, rehearsal) = Default::default();
+        Self { lag, max_series, broker, kafka_address, gateway, rehearsal, snapshot_turn: Semaphore::new(1) }
+    }
+
+    fn obstacles(&self) -> Vec<String> {
+        self.broker.as_ref().map(|broker| broker.topics.backend.obstacles()).unwrap_or_default()
+    }
+
+    /// Runs away from the threads that serve producers.
+    async fn survey(self: &Arc<Self>, work: fn(&Self) -> Reply) -> Outcome {
+        let (_turn, site) = (self.snapshot_turn.acquire().await, self.clone());
+        Ok(blocking::run(move || work(&site)).await)
+    }
 }
 
 type Reply = Response<Full<Bytes>>;
@@ -43,7 +72,7 @@ type Outcome<T = Reply> = Result<T, Refusal>;
 struct Refusal(StatusCode, String);
 
 /// The port answers from the first moment, before `site` is filled in.
-pub fn serve(listener: Listener, site: Arc<OnceLock<Site>>, tasks: &Tasks) {
+pub fn serve(listener: Listener, site: Arc<OnceLock<Arc<Site>>>, tasks: &Tasks) {
     listener.accept(tasks, move |stream, _| {
         let site = site.clone();
         let service = service_fn(move |request| {
@@ -62,28 +91,38 @@ pub fn serve(listener: Listener, site: Arc<OnceLock<Site>>, tasks: &Tasks) {
     });
 }
 
-async fn route(request: Request<Incoming>, site: Option<&Site>) -> Outcome {
+async fn route(request: Request<Incoming>, site: Option<&Arc<Site>>) -> Outcome {
     let (head, body) = request.into_parts();
     let site = || site.ok_or_else(|| Refusal(StatusCode::SERVICE_UNAVAILABLE, "starting".into()));
     match (&head.method, head.uri.path()) {
         (&Method::GET | &Method::HEAD, "/healthz") => Ok(text(StatusCode::OK, "alive".into())),
-        (&Method::GET | &Method::HEAD, "/readyz") => match site()?.broker.topics.backend.obstacles() {
+        (&Method::GET | &Method::HEAD, "/readyz") => match site()?.obstacles() {
             obstacles if obstacles.is_empty() => Ok(text(StatusCode::OK, "ready".into())),
             obstacles => Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, obstacles.join("\n"))),
         },
+        (&Method::GET, "/metrics") => {
+            site()?.survey(|site| reply(StatusCode::OK, prometheus::TEXT_FORMAT, metrics::render(site))).await
+        }
+        (&Method::GET, "/lag.json") => site()?.survey(|site| json(&site.lag.snapshot())).await,
+        (&Method::GET, "/status.json") => site()?.survey(|site| json(&status::data(site))).await,
         (&Method::GET, "/rehearsal/faults") => rehearsal::faults(site()?, None),
         (&Method::PUT, "/rehearsal/faults") => rehearsal::faults(site()?, Some(read(body).await?)),
         (&Method::GET, "/rehearsal/clock") => rehearsal::clock(site()?, None).await,
         (&Method::PUT, "/rehearsal/clock") => rehearsal::clock(site()?, Some(read(body).await?)).await,
         (&Method::PUT, "/checkpoints") => checkpoints(site()?, read(body).await?).await,
-        _ => Err(Refusal(StatusCode::NOT_FOUND, "nothing is served here for this method".into())),
+        (method, path) => (status::file(path).filter(|_| method == Method::GET))
+            .ok_or_else(|| Refusal(StatusCode::NOT_FOUND, "nothing is served here for this method".into())),
     }
 }
 
 async fn checkpoints(site: &Site, request: handover::Request) -> Outcome {
-    let gateway = site.gateway.as_ref().ok_or_else(|| Error::Refused("checkpoints need the Kinesis backend".into()))?;
-    let (topic, group) = (gateway.topic(&request.topic)?, GroupAccess::Running(&site.broker.groups));
-    Ok(json(&handover::carry_out(request, topic, group, &site.broker.clock).await?))
+    let (gateway, broker) = site
+        .gateway
+        .as_ref()
+        .zip(site.broker.as_ref())
+        .ok_or_else(|| Error::Refused("checkpoints need the Kinesis backend".into()))?;
+    let (topic, group) = (gateway.topic(&request.topic)?, GroupAccess::Running(&broker.groups));
+    Ok(json(&handover::carry_out(request, topic, group, &broker.clock).await?))
 }
 
 async fn read<T: DeserializeOwned>(body: Incoming) -> Outcome<T> {

@@ -25,7 +25,8 @@ pub(super) fn faults(site: &Site, new: Option<Faults>) -> Outcome {
 }
 
 pub(super) async fn clock(site: &Site, advance: Option<Advance>) -> Outcome {
-    let (rehearsal, clock) = (rehearsal(site)?, &site.broker.clock);
+    let rehearsal = rehearsal(site)?;
+    let clock = &rehearsal.clock;
     if let Some(advance) = advance {
         rehearsal.advance_clock(Duration::from_secs(advance.advance_seconds)).await?;
     }

@@ -7,6 +7,7 @@ use tokio::time::{Instant, timeout_at};
 use crate::batch::{BatchError, LEADER_EPOCH};
 use crate::error::Error;
 use crate::groups::GroupError;
+use crate::meters;
 
 /// Older versions give a string a 16-bit length, and a message may quote what the client sent.
 const MAX_MESSAGE_CHARS: usize = 1000;
@@ -27,13 +28,16 @@ impl Refusal {
 }
 
 pub trait OutcomeExt {
+    /// The code for the reply. An error is counted here, so call it once for each that is sent.
     fn code(&self) -> i16;
     fn message(&self) -> Option<StrBytes>;
 }
 
 impl<T> OutcomeExt for Outcome<T> {
     fn code(&self) -> i16 {
-        self.as_ref().err().map_or(0, |refusal| refusal.code.code())
+        let Err(Refusal { code, .. }) = self else { return 0 };
+        meters::count_error("kafka", &format!("{code:?}"));
+        code.code()
     }
 
     fn message(&self) -> Option<StrBytes> {

@@ -19,6 +19,7 @@ use super::Session;
 use super::api::{self, Admitted};
 use super::frames::Frames;
 use super::wire::{Reply, Violation};
+use crate::meters;
 
 /// Past either limit the connection is not read, which holds the client back.
 const MAX_IN_FLIGHT_REQUESTS: usize = 1024;
@@ -122,7 +123,10 @@ impl Connection {
     }
 
     fn finish(&mut self, reply: Result<Reply, Violation>) {
-        self.in_flight_bytes -= self.in_flight.pop_front().map_or(0, |(_, bytes)| bytes);
+        if let Some((request, bytes)) = self.in_flight.pop_front() {
+            self.in_flight_bytes -= bytes;
+            meters::count_request("kafka", request.api, request.arrived.elapsed());
+        }
         match reply {
             Ok(pieces) => {
                 self.unwritten_bytes += pieces.iter().map(Bytes::len).sum::<usize>();

@@ -11,7 +11,7 @@ use super::wire::Encoding;
 use super::{Service, validate};
 use crate::backend::local::{Consumer, Edit, LocalTopic, Shard, TopicRecord};
 use crate::rehearsal::{Quotas, Rehearsal, TRANSITION};
-use crate::topics::MAX_STREAM_NAME_CHARS;
+use crate::topics::{MAX_STREAM_NAME_CHARS, TopicStore};
 use crate::types::{ShardId, Timestamp, TopicId};
 
 pub const ACCOUNT: &str = "000000000000";
@@ -22,6 +22,8 @@ pub struct Context {
     pub service: Arc<Service>,
     pub encoding: Encoding,
     pub region: String,
+    /// The only name that a poller has.
+    pub access_key: String,
 }
 
 /// A stream, with its record as it was when it was looked up.
@@ -261,7 +263,17 @@ impl Stream {
         hours.clamp((*RETENTION_HOURS.start()).into(), (*RETENTION_HOURS.end()).into()) as u32
     }
 
-    pub fn throttled(&self, shard: ShardId) -> Exception {
+    pub fn throttle_read(&self, shard: ShardId) -> Exception {
+        self.topic.meter(shard).read_throttles.add(1);
+        self.throttled(shard)
+    }
+
+    pub fn throttle_write(&self, shard: ShardId) -> Exception {
+        self.topic.meter(shard).write_throttles.add(1);
+        self.throttled(shard)
+    }
+
+    fn throttled(&self, shard: ShardId) -> Exception {
         let message = format!("Rate exceeded for shard {shard} in stream {} under account {ACCOUNT}.", self.name);
         Exception::new(Kind::ProvisionedThroughputExceededException, message)
     }

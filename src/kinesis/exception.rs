@@ -6,6 +6,7 @@ use hyper::header::HeaderValue;
 use super::document::{Document, document};
 use super::wire::{Encoding, Reply};
 use crate::error::Error;
+use crate::meters;
 
 /// A message may quote what the client sent.
 const MAX_MESSAGE_CHARS: usize = 1000;
@@ -59,6 +60,7 @@ impl Exception {
 
     pub fn into_reply(self, encoding: Encoding) -> Reply {
         let name: &'static str = self.kind.into();
+        meters::count_error("kinesis", name);
         let mut reply = encoding.reply(&document! {"__type": name, "message": self.message}, 0);
         *reply.status_mut() = if self.kind == Kind::InternalFailure {
             StatusCode::INTERNAL_SERVER_ERROR

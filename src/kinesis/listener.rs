@@ -32,6 +32,7 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
 
 const TLS_HANDSHAKE_BYTE: u8 = 0x16;
 const TARGET_PREFIX: &str = "Kinesis_20131202.";
+const MAX_ACCESS_KEY_BYTES: usize = 128;
 const DEFAULT_REGION: &str = "us-east-1";
 
 pub fn serve(listener: Listener, tls: Option<TlsAcceptor>, service: Arc<Service>) {
@@ -69,7 +70,8 @@ async fn serve_http(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static
 async fn handle(service: Arc<Service>, request: Request<Incoming>) -> Result<Reply, Infallible> {
     let header = |name| request.headers().get(name).and_then(|value: &HeaderValue| value.to_str().ok());
     let encoding = Encoding::of(header(CONTENT_TYPE).unwrap_or_default());
-    let context = Context { region: region_of(request.headers()).unwrap_or(DEFAULT_REGION).into(), service, encoding };
+    let (access_key, region) = signer_of(request.headers()).unwrap_or(("anonymous", DEFAULT_REGION));
+    let context = Context { region: region.into(), access_key: access_key.into(), service, encoding };
     let mut reply = answer(&context, request).await.unwrap_or_else(|exception| exception.into_reply(encoding));
     let mut id = [0; uuid::fmt::Hyphenated::LENGTH];
     let id = uuid::Builder::from_random_bytes(fastrand::u128(..).to_be_bytes())
@@ -106,10 +108,11 @@ async fn answer(context: &Context, request: Request<Incoming>) -> Outcome<Reply>
     }
 }
 
-/// The region that the request was signed for. The signature itself is not checked.
-fn region_of(headers: &HeaderMap) -> Option<&str> {
+/// The access key and the region that the request was signed for. The signature itself is not checked.
+fn signer_of(headers: &HeaderMap) -> Option<(&str, &str)> {
     let (_, credential) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once("Credential=")?;
-    let region = credential.split(',').next()?.rsplit('/').nth(2)?;
-    ((1..=32).contains(&region.len()) && region.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-'))
-        .then_some(region)
+    let mut scope = credential.split(',').next()?.rsplitn(5, '/');
+    let (region, access_key) = (scope.nth(2)?, scope.nth(1)?);
+    let is_region = (1..=32).contains(&region.len()) && region.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-');
+    is_region.then(|| (access_key.get(..MAX_ACCESS_KEY_BYTES).unwrap_or(access_key), region))
 }

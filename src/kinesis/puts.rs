@@ -101,8 +101,8 @@ fn refuse(
     };
     match rehearsal.record_fault() {
         Some(RecordFault::Failed) => Some(Exception::internal()),
-        Some(RecordFault::Throttled) => Some(stream.throttled(shard)),
-        None => (is_within_quota() == Some(false)).then(|| stream.throttled(shard)),
+        Some(RecordFault::Throttled) => Some(stream.throttle_write(shard)),
+        None => (is_within_quota() == Some(false)).then(|| stream.throttle_write(shard)),
     }
 }
 

@@ -5,9 +5,9 @@ use serde::{Deserialize, Serialize, Serializer};
 use super::context::{Context, Stream};
 use super::document::{Document, document};
 use super::exception::{Exception, Outcome};
-use super::tokens::SequenceNumber;
 use super::validate;
 use super::wire::{Blob, Time};
+use crate::backend::local::LocalSequenceNumber;
 use crate::backend::local::{Consumer, Cursor, Shard, ShardPage, StreamRecord, Tags};
 use crate::layout::HashRange;
 use crate::types::{ShardId, Timestamp, TopicId};
@@ -84,7 +84,7 @@ pub async fn cursor(
         (IteratorType::AtSequenceNumber | IteratorType::AfterSequenceNumber, Some(number), _) => {
             let tip = stream.topic.tip().await.sequence;
             let sequence =
-                SequenceNumber::locate(number, stream.id(), shard, kind == IteratorType::AfterSequenceNumber);
+                LocalSequenceNumber::locate(number, stream.id(), shard, kind == IteratorType::AfterSequenceNumber);
             let foreign =
                 || Exception::invalid(format!("Sequence number {number} did not come from shard {shard} of {stream}."));
             Ok(Cursor {
@@ -110,7 +110,7 @@ pub struct Page<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next_shard_iterator: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub continuation_sequence_number: Option<SequenceNumber>,
+    pub continuation_sequence_number: Option<LocalSequenceNumber>,
     millis_behind_latest: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     child_shards: Option<Document>,
@@ -121,7 +121,7 @@ struct Records<'a>(TopicId, ShardId, &'a [StreamRecord]);
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
 struct Record<'a> {
-    sequence_number: SequenceNumber,
+    sequence_number: LocalSequenceNumber,
     approximate_arrival_timestamp: Time,
     data: Blob,
     #[serde(skip_serializing_if = "str::is_empty")]
@@ -152,7 +152,7 @@ impl<'a> Page<'a> {
 impl Serialize for Records<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_seq(self.2.iter().map(|record| Record {
-            sequence_number: SequenceNumber::new(self.0, self.1, record.sequence),
+            sequence_number: LocalSequenceNumber::new(self.0, self.1, record.sequence),
             approximate_arrival_timestamp: Time(record.arrival),
             data: Blob(record.data.clone()),
             partition_key: str::from_utf8(&record.partition_key).unwrap_or_default(),
@@ -161,7 +161,7 @@ impl Serialize for Records<'_> {
 }
 
 pub fn shard(stream: &Stream, shard: &Shard) -> Document {
-    let number = |sequence| SequenceNumber::new(stream.id(), shard.id, sequence).as_str().to_owned();
+    let number = |sequence| LocalSequenceNumber::new(stream.id(), shard.id, sequence).as_str().to_owned();
     document! {
         "ShardId": shard.id,
         "ParentShardId": shard.parents.first().copied(),

@@ -209,6 +209,11 @@ impl Log {
         index.get(number).map(Some)
     }
 
+    /// None also if the index cannot be read, which the next read reports.
+    pub fn arrival_of(&self, offset: Offset) -> Option<Timestamp> {
+        Some(self.find(|entry| entry.end_offset() > offset).ok()??.arrival)
+    }
+
     /// The highest start that still leaves at least `bytes` of data.
     pub fn start_keeping(&self, bytes: u64) -> Result<Offset> {
         let mut wanted = bytes;

@@ -26,7 +26,7 @@ pub struct RehearsalConfig {
 pub struct Rehearsal {
     dealer: Mutex<Dealer>,
     quotas: Option<Mutex<Quotas>>,
-    clock: Clock,
+    pub clock: Clock,
     state: State,
 }
 

@@ -16,12 +16,14 @@ use tokio::sync::Mutex;
 pub use self::catalog::Catalog;
 pub use self::mapping::{MAX_STREAM_NAME_CHARS, Mapping, Mappings, Start, check_stream_name};
 use self::settings::{Overrides, Settings};
-pub use self::store::{Backend, Bounds, Pipeline, Receipt, Slice, TopicSpec, TopicStore, WriteOptions, Written};
+pub use self::store::{
+    Backend, Bounds, Pipeline, Receipt, ShardView, Slice, StreamView, TopicSpec, TopicStore, WriteOptions, Written,
+};
 pub use self::topic::Topic;
 use crate::error::{Error, Result};
 
 pub const MAX_PARTITIONS: u32 = 10_000;
-const MAX_TOTAL_PARTITIONS: u32 = 200_000;
+pub const MAX_TOTAL_PARTITIONS: u32 = 200_000;
 const MAX_NAME_CHARS: usize = 249;
 
 /// AWS lets an account have five streams in creation.

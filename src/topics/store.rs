@@ -1,5 +1,6 @@
 //! What a backend provides: a place for each topic's records, and the means to make more.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -10,10 +11,13 @@ use tokio::time::{Instant, timeout_at};
 
 use super::settings::Settings;
 use crate::batch::ValidBatch;
+use crate::checkpoints::{Checkpoint, ConsumerKind, Offsets};
 use crate::error::{Error, Result};
+use crate::layout::HashRange;
 use crate::log::{Extent, ReadLimit};
+use crate::meters::ShardMeter;
 use crate::store::{Durability, Store, Ticket};
-use crate::types::{Offset, PartitionId, Timestamp};
+use crate::types::{Offset, PartitionId, ShardId, Timestamp};
 
 /// A backend publishes its topics, and each change to them, in the [`super::Catalog`].
 ///
@@ -74,6 +78,25 @@ pub trait TopicStore: Send + Sync {
 
     fn size_bytes(&self, partition: PartitionId) -> u64;
 
+    /// None while the end is not known. Like the next four, it neither waits nor calls AWS.
+    fn known_bounds(&self, partition: PartitionId) -> Option<Bounds>;
+
+    /// When the record arrived, unless that would have to be read from the stream.
+    fn arrival_at_hand(&self, partition: PartitionId, offset: Offset) -> Option<Timestamp>;
+
+    /// How long a record is served. None is for ever.
+    fn retention(&self) -> Option<Duration>;
+
+    fn stream(&self) -> StreamView;
+
+    /// The pollers and fan-out consumers that the backend can see, by name.
+    fn native_readers(&self) -> Vec<(ConsumerKind, String, Offsets)> {
+        Vec::new()
+    }
+
+    /// For each partition, its first record after a KCL application's checkpoints.
+    async fn offsets_after(&self, checkpoints: &BTreeMap<ShardId, Checkpoint>) -> Result<Offsets>;
+
     /// Moves the log start up to `offset`, which is not past the end.
     async fn delete_records(&self, partition: PartitionId, offset: Offset) -> Result<()>;
 
@@ -93,6 +116,24 @@ pub trait TopicStore: Send + Sync {
 pub struct Bounds {
     pub start: Offset,
     pub end: Offset,
+}
+
+/// The stream behind a topic, for showing.
+pub struct StreamView {
+    pub name: String,
+    /// In order of id.
+    pub shards: Vec<ShardView>,
+}
+
+pub struct ShardView {
+    pub id: ShardId,
+    pub keys: HashRange,
+    pub parents: Vec<ShardId>,
+    pub is_open: bool,
+    pub partitions: Vec<PartitionId>,
+    pub meter: Arc<ShardMeter>,
+    /// How far the gateway's reader is from the tip. The local backend has no reader.
+    pub behind: Option<Duration>,
 }
 
 #[derive(Debug)]
@@ -122,7 +163,7 @@ impl Pipeline {
 
     /// Passes `error` through, and breaks the pipeline if the client will retry.
     pub fn refuse(&self, error: Error) -> Error {
-        self.0.fetch_or(error.is_transient(), Ordering::AcqRel);
+        self.0.fetch_or(error.is_transient() || matches!(error, Error::Disk(_)), Ordering::AcqRel);
         error
     }
 }

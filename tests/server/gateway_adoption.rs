@@ -54,6 +54,21 @@ fn a_stream_with_a_history_is_adopted_with_its_closed_shards() {
 }
 
 #[test]
+fn records_that_are_read_in_one_page_still_expire_one_by_one() {
+    let (aws, kinesis) = aws_with_stream();
+    kinesis.put("s", "k", "old");
+    aws.advance_clock(20 * 3600);
+    kinesis.put("s", "k", "new");
+    let gateway = Node::gateway(&aws, "", "topics: [{topic: s}]");
+    assert_eq!(gateway.kafka().bounds("s", 0), (0, 2));
+    aws.advance_clock(1000);
+    (0..3).for_each(|_| _ = gateway.kafka().bounds("s", 0));
+    aws.advance_clock(5 * 3600);
+    wait_until("expiry", || gateway.kafka().bounds("s", 0).0 > 0);
+    assert_eq!(gateway.kafka().values("s", 0), ["new"]);
+}
+
+#[test]
 fn retention_is_set_on_an_own_stream_and_only_reported_on_an_adopted_one() {
     let (aws, kinesis) = aws_with_stream();
     let gateway = Node::gateway(&aws, "", "topics: [{topic: s}]");

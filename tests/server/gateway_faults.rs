@@ -197,6 +197,26 @@ fn after_downtime_past_retention_no_offset_names_another_record() {
 }
 
 #[test]
+fn raising_retention_during_downtime_saves_what_is_left_and_no_more() {
+    for hours_before_raising in [1, 30] {
+        let (aws, mut gateway) = start("", "");
+        let kinesis = aws.kinesis();
+        gateway.kafka().produce("t", 0, batch(["served"])).unwrap();
+        mark(&aws, &gateway);
+        gateway.kill();
+        aws.advance_clock(hours_before_raising * 3600);
+        wait_until("expiry", || hours_before_raising < 24 || aws.kafka().bounds("t", 0).0 == 3);
+        kinesis.on("t", "IncreaseStreamRetentionPeriod", json!({"RetentionPeriodHours": 168}));
+        aws.advance_clock(30 * 3600);
+        kinesis.put("t", "a", "recent");
+        gateway.restart();
+        let recent = gateway.kafka().read("t", 0).pop().unwrap();
+        assert_eq!(text(&recent.value), "recent");
+        assert!(if hours_before_raising == 1 { recent.offset == 1 } else { recent.offset > 1000 }, "{recent:?}");
+    }
+}
+
+#[test]
 fn the_cache_stays_within_its_limit() {
     let (aws, gateway) = start("", "cache_mib: 1");
     let mut kafka = gateway.kafka();

@@ -9,6 +9,7 @@ mod groups;
 mod kinesis_api;
 mod kinesis_data;
 mod kinesis_sdk;
+mod lag;
 mod records;
 mod rehearsal;
 mod startup;

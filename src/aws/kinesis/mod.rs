@@ -18,6 +18,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use self::clock::FollowClock;
+use super::error::conclude;
 use super::{AwsError, Kind};
 use crate::clock::Clock;
 use crate::format::DEFAULT_RECORD_BYTES;
@@ -137,14 +138,7 @@ impl Kinesis {
 
     /// Listing is needed only for patterns, but even a refusal shows that Kinesis can be reached.
     pub async fn check_reachable(&self) -> Result<()> {
-        match self
-            .control
-            .list_streams()
-            .limit(1)
-            .send()
-            .await
-            .map_err(|error| AwsError::new("kinesis:ListStreams", "*", &error))
-        {
+        match conclude("kinesis:ListStreams", "*", self.control.list_streams().limit(1).send().await) {
             Err(error) if !matches!(error.kind, Kind::Denied | Kind::Throttled) => Err(error),
             _ => Ok(()),
         }
@@ -154,7 +148,7 @@ impl Kinesis {
         let mut names: Vec<String> = Vec::new();
         loop {
             let request = self.control.list_streams().set_exclusive_start_stream_name(names.last().cloned());
-            let reply = request.send().await.map_err(|error| AwsError::new("kinesis:ListStreams", "*", &error))?;
+            let reply = conclude("kinesis:ListStreams", "*", request.send().await)?;
             let is_last = !reply.has_more_streams || reply.stream_names.is_empty();
             names.extend(reply.stream_names);
             if is_last {
@@ -305,7 +299,7 @@ impl Stream {
     where
         E: ProvideErrorMetadata + std::error::Error + 'static,
     {
-        result.map_err(|error| AwsError::new(&format!("kinesis:{action}"), &self.name, &error))
+        conclude(&format!("kinesis:{action}"), &self.name, result)
     }
 
     fn odd(&self, action: &str, what: &str) -> AwsError {

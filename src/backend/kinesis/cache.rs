@@ -31,6 +31,8 @@ pub struct Cache {
     /// What has been added since the last eviction.
     fresh_bytes: AtomicU64,
     has_grown: Notify,
+    /// As of the last eviction.
+    used_bytes: AtomicU64,
 }
 
 /// A log whose files go when it does.
@@ -50,6 +52,7 @@ impl Cache {
             next_log: 0.into(),
             fresh_bytes: 0.into(),
             has_grown: Notify::new(),
+            used_bytes: 0.into(),
         })
     }
 
@@ -63,6 +66,11 @@ impl Cache {
     pub fn new_log(self: &Arc<Self>, start: Offset) -> CachedLog {
         let stem = self.folder.join(self.next_log.fetch_add(1, Ordering::Relaxed).to_string());
         CachedLog { log: Log::new(stem, start), cache: self.clone() }
+    }
+
+    /// The bytes in use, and the limit.
+    pub fn usage(&self) -> (u64, u64) {
+        (self.used_bytes.load(Ordering::Relaxed) + self.fresh_bytes.load(Ordering::Relaxed), self.limit_bytes)
     }
 
     pub async fn keep_evicting(self: Arc<Self>) {
@@ -83,6 +91,7 @@ impl Cache {
         };
         self.partition_count.store(partitions.len(), Ordering::Relaxed);
         let used: u64 = partitions.iter().map(|partition| partition.cached_bytes()).sum();
+        self.used_bytes.store(used, Ordering::Relaxed);
         let mut surplus = used.saturating_sub(self.limit_bytes - self.step_bytes());
         if surplus == 0 {
             return;
@@ -91,7 +100,9 @@ impl Cache {
             partitions.iter().flat_map(|p| p.evictable().into_iter().map(move |c| (c, p))).collect();
         candidates.sort_by_key(|(candidate, _)| candidate.last_used);
         for (candidate, partition) in candidates {
-            surplus = surplus.saturating_sub(partition.evict(&candidate));
+            let freed = partition.evict(&candidate);
+            self.used_bytes.fetch_sub(freed.min(self.used_bytes.load(Ordering::Relaxed)), Ordering::Relaxed);
+            surplus = surplus.saturating_sub(freed);
             if surplus == 0 {
                 break;
             }

@@ -8,9 +8,9 @@ use super::numbering::PartitionState;
 use super::record::starts_space;
 use super::shard::Shard;
 use super::topic::KinesisTopic;
-use super::trouble::Trouble;
 use crate::error::Result;
 use crate::state::Key;
+use crate::trouble::Trouble;
 use crate::types::{Offset, PartitionId, Timestamp};
 
 const RETENTION_INTERVAL: Duration = Duration::from_secs(2);

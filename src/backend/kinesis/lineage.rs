@@ -17,12 +17,12 @@ use super::reader;
 use super::record::SavedShard;
 use super::shard::Shard;
 use super::topic::KinesisTopic;
-use super::trouble::Trouble;
 use crate::aws::Kind;
 use crate::aws::kinesis::ListedShard;
 use crate::error::{Error, Result};
 use crate::layout::{HashKey, HashRange};
 use crate::state::Expect;
+use crate::trouble::Trouble;
 use crate::types::{Offset, PartitionId, ShardId, Timestamp};
 
 /// An account may describe 20 streams a second.
@@ -181,7 +181,10 @@ impl KinesisTopic {
         };
         // A child has no record from before its last parent closed.
         let read_up_to = parents.iter().map(|mark| mark.read_up_to).max();
-        let mut mark = Mark::first(state, read_up_to.unwrap_or(binding.start.max(binding.identity.created)));
+        let read_up_to = read_up_to.unwrap_or(binding.start.max(binding.identity.created));
+        // A child that is found late may have lost records under the retention that its parents knew.
+        let retention = parents.iter().map(|mark| mark.retention).fold(self.facts().retention, Duration::min);
+        let mut mark = Mark::first(state, read_up_to, retention);
         mark.reserve_offsets();
         mark
     }
@@ -214,7 +217,9 @@ impl KinesisTopic {
         let Some(parent) = listed.iter().find(|shard| shard.is_open && shard.keys.contains(key)) else { return Ok(()) };
         match self.stream.split(parent.id, key).await {
             Ok(()) => Ok(()),
-            Err(error) if matches!(error.kind, Kind::InUse | Kind::Unknown) => Err(error.into()),
+            // The last split is still under way.
+            Err(error) if error.kind == Kind::InUse => Ok(()),
+            Err(error) if error.kind == Kind::Unknown => Err(error.into()),
             Err(error) => {
                 *self.growth_failure.lock() = Some(Error::Refused(error.message));
                 self.change_binding(|binding| binding.wanted_partitions = 0).await.map(drop)

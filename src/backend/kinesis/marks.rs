@@ -26,6 +26,8 @@ pub struct Mark {
     pub state: ShardState,
     /// Every record that arrived before this time has been numbered.
     pub read_up_to: Timestamp,
+    /// The stream's retention when the mark was saved. Raising it later does not bring back what has expired.
+    pub retention: Duration,
     /// The records since the previous mark.
     pub span: Span,
     /// The shard is closed, and has no more records.
@@ -42,6 +44,11 @@ pub struct Span {
 }
 
 impl Span {
+    /// A span expires with its first record, so a long one would take its later records with it far too soon.
+    pub fn has_room_for(&self, record: &ShardRecord) -> bool {
+        self.first_arrival.is_none_or(|first| record.arrival.since(first) < EXPIRY_MARGIN)
+    }
+
     pub fn add(&mut self, record: &ShardRecord) {
         self.first_arrival = Some(self.first_arrival.map_or(record.arrival, |first| first.min(record.arrival)));
         self.records += 1;
@@ -51,8 +58,8 @@ impl Span {
 
 impl Mark {
     /// The first mark of a shard, with nothing read.
-    pub fn first(state: ShardState, read_up_to: Timestamp) -> Self {
-        Self { number: 0, state, read_up_to, span: Span::default(), is_final: false, is_jump: false }
+    pub fn first(state: ShardState, read_up_to: Timestamp, retention: Duration) -> Self {
+        Self { number: 0, state, read_up_to, retention, span: Span::default(), is_final: false, is_jump: false }
     }
 
     /// Prepares this mark to gather what follows it, as the next one.

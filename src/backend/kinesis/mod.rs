@@ -17,13 +17,14 @@ mod provision;
 mod queue;
 mod reader;
 mod record;
+#[cfg(test)]
+mod released_formats;
 mod replay;
 mod shard;
 mod source;
 mod topic;
 mod trace;
 mod translate;
-mod trouble;
 mod writer;
 
 use std::path::PathBuf;
@@ -40,7 +41,6 @@ use tokio::time::Instant;
 use self::cache::Cache;
 use self::record::{Creation, DELETED, Plan, TopicRecord};
 pub use self::topic::KinesisTopic;
-use self::trouble::Trouble;
 use super::TOPICS;
 use crate::aws::kinesis::Kinesis;
 use crate::clock::Clock;
@@ -48,6 +48,7 @@ use crate::error::{Error, Result};
 use crate::state::{Expect, Key, State};
 use crate::tasks::Tasks;
 use crate::topics::{Backend, Catalog, Mappings, TopicSpec};
+use crate::trouble::Trouble;
 use crate::types::TopicId;
 
 const LEASE_CHECK_INTERVAL: Duration = Duration::from_secs(2);
@@ -144,6 +145,11 @@ impl KinesisBackend {
         }
     }
 
+    /// The bytes in use, and the limit.
+    pub fn cache_use(&self) -> (u64, u64) {
+        self.shared.cache.usage()
+    }
+
     pub fn topic(&self, name: &str) -> Result<Arc<KinesisTopic>> {
         self.topics().into_iter().find(|topic| topic.name == name).ok_or_else(|| unknown_topic(name))
     }
@@ -210,7 +216,7 @@ impl Backend for KinesisBackend {
             stream: stream.name,
             overrides: spec.settings.overrides,
             partitions: Some(spec.partitions),
-            creation: Some(Creation { shards: spec.shards, asked_at: self.shared.clock.now() }),
+            creation: Some(Creation { shards: spec.shards, asked_at: None }),
         };
         self.carry_out(&spec.name, plan).await
     }

@@ -224,6 +224,14 @@ impl Partition {
         Ok(Lookup::Found(Slice { bounds, extent }))
     }
 
+    /// It neither starts a replay nor keeps one in the cache.
+    pub fn cached_arrival(&self, offset: Offset) -> Option<Timestamp> {
+        let inner = self.inner.lock();
+        let replayed = || inner.replays.iter().find(|replay| replay.holds(offset)).map(|replay| &replay.cached);
+        let cached = Some(&inner.tail).filter(|tail| offset >= tail.log.start()).or_else(replayed)?;
+        cached.log.arrival_of(offset)
+    }
+
     pub fn is_cached(&self, offset: Offset) -> bool {
         let inner = self.inner.lock();
         offset >= inner.tail.log.start() || inner.replays.iter().any(|replay| replay.holds(offset))

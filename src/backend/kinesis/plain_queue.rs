@@ -38,6 +38,7 @@ struct Running {
     deadline: Instant,
     unstored: usize,
     has_begun: bool,
+    may_be_stored: bool,
     throttled_since: Option<Instant>,
 }
 
@@ -94,6 +95,7 @@ impl PlainQueue {
             deadline,
             unstored: records.len(),
             has_begun: false,
+            may_be_stored: false,
             throttled_since: None,
         };
         self.batches.insert(self.next_batch, running);
@@ -146,6 +148,7 @@ impl PlainQueue {
     /// `jitter` is from 0 to 1.
     pub fn handle_result(&mut self, now: Instant, mut item: Item, result: Result<(), &AwsError>, jitter: f64) {
         let Entry::Occupied(mut running) = self.batches.entry(item.batch) else { return self.release(&item) };
+        running.get_mut().may_be_stored |= result.err().is_none_or(|error| error.kind == Kind::Unknown);
         match result {
             Err(error) if error.kind.is_transient() => {
                 if error.kind == Kind::Throttled {
@@ -153,6 +156,9 @@ impl PlainQueue {
                 }
                 item.failures += 1;
                 return self.delayed.entry(now + backoff(item.failures - 1, jitter)).or_default().push(item);
+            }
+            Err(error) if running.get().may_be_stored => {
+                running.remove().answer(&Err(Error::TimedOut(error.message.clone())));
             }
             Err(error) => running.remove().answer(&Err(error.clone().into())),
             Ok(()) if running.get().unstored > 1 => running.get_mut().unstored -= 1,
@@ -248,6 +254,19 @@ mod tests {
             let mut queue = PlainQueue::default();
             push(&mut queue, "aab", is_ordered);
             assert_eq!(drain(&mut queue), expected);
+        }
+    }
+
+    #[test]
+    fn a_refusal_is_definite_only_if_none_of_the_batch_is_stored() {
+        let denied = AwsError { kind: Kind::Denied, message: String::new() };
+        for first in [Ok(()), Err(&denied)] {
+            let (mut queue, now) = (PlainQueue::default(), Instant::now());
+            let mut outcome = push(&mut queue, "ab", true);
+            for (item, result) in queue.poll_call(now, 500, 1 << 20).into_iter().zip([first, Err(&denied)]) {
+                queue.handle_result(now, item, result, 0.0);
+            }
+            assert_eq!(matches!(outcome.try_recv().unwrap(), Err(Error::TimedOut(_))), first.is_ok());
         }
     }
 

@@ -11,10 +11,10 @@ use super::shard::Shard;
 use super::topic::KinesisTopic;
 use crate::aws::kinesis::{Page, StartAt};
 use crate::aws::{AwsError, Kind};
-use crate::types::Timestamp;
 
-/// Arrival times are not in order, and the gateway's clock is not AWS's. Reading from a time starts this much earlier.
-const TIME_SLACK: Duration = Duration::from_secs(120);
+/// Reading from a time starts this much earlier. Arrival times are not in order, and AWS accepts calls from a clock
+/// that is up to five minutes off.
+const TIME_SLACK: Duration = Duration::from_secs(6 * 60);
 const ATTEMPTS: u32 = 5;
 const BACKOFF: Duration = Duration::from_millis(200);
 
@@ -73,7 +73,10 @@ impl Poller {
                 Err(error) => error,
             };
             match error.kind {
-                Kind::Throttled => throttles += 1,
+                Kind::Throttled => {
+                    throttles += 1;
+                    shard.meter.read_throttles.add(1);
+                }
                 _ => failures += 1,
             }
             if error.kind == Kind::ExpiredIterator {
@@ -111,8 +114,11 @@ impl Poller {
 /// Where to ask Kinesis to start, so that nothing past `reached` is missed.
 pub fn start_at(topic: &KinesisTopic, reached: &Mark) -> StartAt {
     match &reached.state.position {
-        Position::From(Timestamp(0)) => StartAt::Oldest,
-        Position::From(time) => StartAt::Time(*time - TIME_SLACK),
+        // Crossing an idle stretch again would take hundreds of empty pages.
+        Position::After(_) if reached.read_up_to.since(reached.state.clock) > TIME_SLACK => {
+            StartAt::Time(reached.read_up_to - TIME_SLACK)
+        }
+        Position::From(time) => StartAt::Time(reached.read_up_to.max(*time) - TIME_SLACK),
         // AWS does not say what it does with the number of an expired record.
         Position::After(_) if reached.state.clock <= topic.horizon() + EXPIRY_MARGIN => StartAt::Oldest,
         Position::After(sequence) => StartAt::After(sequence.clone()),

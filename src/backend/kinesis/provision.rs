@@ -12,7 +12,7 @@ use super::marks::{EXPIRY_MARGIN, Marks};
 use super::record::{Binding, Creation, DELETED, Plan, SavedShard, TopicRecord, starts_space};
 use super::topic::KinesisTopic;
 use crate::aws::Kind;
-use crate::aws::kinesis::{Facts, ListedShard, Stream};
+use crate::aws::kinesis::{Facts, Identity, ListedShard, Stream};
 use crate::error::{Error, Result};
 use crate::format::DEFAULT_RECORD_BYTES;
 use crate::layout::{HashRange, Layout};
@@ -172,20 +172,27 @@ async fn bind(shared: &Shared, name: &str, mut plan: Plan) -> Result<Binding> {
 async fn prepare_stream(shared: &Shared, stream: &Stream, key: &Key, plan: &mut Plan) -> Result<Facts> {
     let Some(Creation { shards, asked_at }) = plan.creation else { return await_active(stream).await };
     match describe_settled(stream).await? {
-        Some(Facts { identity, .. })
-            if identity.created.since(asked_at).max(asked_at.since(identity.created)) > OWNERSHIP_WINDOW =>
+        Some(Facts { identity: Identity { created, .. }, .. })
+            if asked_at.is_none_or(|asked| created.since(asked).max(asked.since(created)) > OWNERSHIP_WINDOW) =>
         {
             plan.creation = None;
             return Err(foreign_stream(stream));
         }
         Some(_) => {}
         None => {
-            plan.creation = Some(Creation { shards, asked_at: shared.clock.now() });
+            plan.creation = Some(Creation { shards, asked_at: Some(shared.clock.now()) });
             shared.state.save(key, &TopicRecord::Planned(plan.clone()), Expect::Anything).await?;
             match stream.create(shards).await {
                 // The SDK's retry finds the stream that its first attempt made.
                 Err(error) if error.kind == Kind::InUse => {}
-                Err(error) if error.kind == Kind::Throttled => return Err(Error::Refused(error.message)),
+                Err(error) if error.kind != Kind::Unknown => {
+                    plan.creation = None;
+                    return Err(if error.kind == Kind::Throttled {
+                        Error::Refused(error.message)
+                    } else {
+                        error.into()
+                    });
+                }
                 created => created?,
             }
         }

@@ -8,12 +8,13 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::marks::{EXPIRY_MARGIN, Mark};
 use super::numbering::{Blocked, Numbered, Routes};
+use super::poller::Poller;
 use super::record::Binding;
 use super::shard::Shard;
 use super::source::Source;
 use super::topic::KinesisTopic;
 use crate::aws::Kind;
-use crate::aws::kinesis::{Page, ShardRecord};
+use crate::aws::kinesis::{Page, ShardRecord, StartAt};
 use crate::error::{Error, Result};
 use crate::types::Timestamp;
 
@@ -26,6 +27,7 @@ const UNFINISHED_PATIENCE: u32 = 6;
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 const STOPPED_RETRY_INTERVAL: Duration = Duration::from_secs(5);
+const RECENT: Duration = Duration::from_secs(60);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 
 struct Reader<'a> {
@@ -77,31 +79,53 @@ impl<'a> Reader<'a> {
             saving: None,
             reported_at: now,
         };
+        if reader.progress.retention < topic.facts().retention {
+            reader.give_up_what_expired_earlier().await?;
+        }
         let mut source = Source::new(topic, shard);
         while !reader.progress.is_final {
             let (page, asked_at) = reader.read(&mut source).await?;
             // Checked after the read, since records may have expired while it was held up.
-            if reader.progress.read_up_to <= topic.horizon() {
-                reader.jump().await?;
+            if reader.progress.read_up_to + source.crossed_empty() <= topic.horizon() {
+                reader.jump(topic.horizon() + EXPIRY_MARGIN).await?;
                 source = Source::new(topic, shard);
                 continue;
             }
-            let (numbered, blocked) = reader.number(&page.records).await;
-            if blocked.is_ok() {
-                let reached = if page.is_at_tip() {
-                    topic.shared.clock.now() - asked_at.elapsed()
-                } else {
-                    reader.progress.state.clock
-                };
-                (reader.progress.is_final, reader.progress.read_up_to) =
-                    (page.is_last, reader.progress.read_up_to.max(reached));
+            reader.take_in(&page.records).await?;
+            if page.is_at_tip() {
+                let asked_at = topic.shared.clock.now() - asked_at.elapsed();
+                reader.progress.read_up_to = reader.progress.read_up_to.max(asked_at);
             }
-            reader.publish(numbered).await?;
-            blocked?;
+            reader.progress.is_final = page.is_last;
             reader.show_progress(&page, asked_at);
             reader.mark_if_due().await?;
         }
         Ok(())
+    }
+
+    /// The retention was raised at some time since the last mark. Only the oldest record tells what went before that.
+    async fn give_up_what_expired_earlier(&mut self) -> Result<()> {
+        let (topic, mut poller) = (self.topic, Poller::starting_at(StartAt::Oldest));
+        let mut expired_before = topic.shared.clock.now() - self.progress.retention;
+        loop {
+            let page = match poller.next(topic, self.shard, &self.progress, 1).await {
+                Err(error) if matches!(error.kind, Kind::NotFound | Kind::Invalid) => break,
+                page => page?,
+            };
+            expired_before = page.records.iter().map(|record| record.arrival).fold(expired_before, Timestamp::min);
+            if !page.records.is_empty() || page.is_last || page.is_at_tip() {
+                break;
+            }
+        }
+        if self.progress.read_up_to < expired_before {
+            return self.jump(self.progress.read_up_to.max(topic.horizon() + EXPIRY_MARGIN)).await;
+        }
+        let ends = self.shard.ends();
+        let cuts_off = |mark: &Mark| mark.cuts_off_earlier(expired_before - Duration::from_millis(1));
+        let oldest = self.shard.marks.search(ends.oldest, ends.newest, cuts_off).await?;
+        topic.note_oldest(self.shard, oldest.clone());
+        self.shard.marks.delete_before(oldest.number).await?;
+        self.mark_now().await
     }
 
     async fn read(&self, source: &mut Source<'_>) -> Result<(Page, Instant)> {
@@ -119,19 +143,25 @@ impl<'a> Reader<'a> {
         Err(error.into())
     }
 
-    /// Numbers as many of the records as it can, and says what stopped it.
-    async fn number(&mut self, records: &[ShardRecord]) -> (Numbered, Result<()>) {
+    /// Numbers and publishes as many of the records as it can.
+    async fn take_in(&mut self, records: &[ShardRecord]) -> Result<()> {
         // A put in this page may be for a partition that was added while the page was read.
         self.refresh_routes();
-        let mut numbered = Numbered::default();
+        let (mut numbered, mut outcome) = (Numbered::default(), Ok(()));
         for record in records {
-            if self.progress.state.position.is_before(record)
-                && let Err(error) = self.number_one(record, &mut numbered).await
-            {
-                return (numbered, Err(error));
+            if !self.progress.state.position.is_before(record) {
+                continue;
+            }
+            if !self.progress.span.has_room_for(record) {
+                self.publish(std::mem::take(&mut numbered)).await?;
+                self.mark_now().await?;
+            }
+            outcome = self.number_one(record, &mut numbered).await;
+            if outcome.is_err() {
+                break;
             }
         }
-        (numbered, Ok(()))
+        self.publish(numbered).await.and(outcome)
     }
 
     async fn number_one(&mut self, record: &ShardRecord, numbered: &mut Numbered) -> Result<()> {
@@ -155,6 +185,11 @@ impl<'a> Reader<'a> {
             }
         }
         self.progress.span.add(record);
+        self.progress.read_up_to = self.progress.read_up_to.max(self.progress.state.clock);
+        // A backlog that is being caught up with is not traffic.
+        if self.topic.shared.clock.now().since(record.arrival) < RECENT {
+            self.shard.meter.count_write(1, record.data.len());
+        }
         Ok(())
     }
 
@@ -177,6 +212,7 @@ impl<'a> Reader<'a> {
     }
 
     fn show_progress(&mut self, page: &Page, asked_at: Instant) {
+        *self.shard.behind.lock() = (page.behind, Instant::now());
         if self.shard.trouble.get().is_some() {
             self.shard.trouble.clear(&self.topic.subject(self.shard));
         }
@@ -218,6 +254,7 @@ impl<'a> Reader<'a> {
     fn begin_mark(&mut self) {
         self.progress.state.sweep();
         self.progress.reserve_offsets();
+        self.progress.retention = self.topic.facts().retention;
         let (topic, shard, mark) = (self.topic.clone(), self.shard.clone(), Arc::new(self.progress.clone()));
         (self.marked_at, self.marked_up_to) = (Instant::now(), mark.read_up_to);
         self.progress.advance();
@@ -243,11 +280,12 @@ impl<'a> Reader<'a> {
 
     /// Records may have expired unread, or read and unmarked. Their number cannot be known, so offsets go on from
     /// the ceiling, which none of them can have reached.
-    async fn jump(&mut self) -> Result<()> {
+    async fn jump(&mut self, to: Timestamp) -> Result<()> {
         self.await_saving().await?;
         let unread_for = self.topic.shared.clock.now().since(self.progress.read_up_to).as_secs() / 3600;
-        self.progress.jump_to(self.topic.horizon() + EXPIRY_MARGIN);
+        self.progress.jump_to(to);
         self.mark_now().await?;
+        self.shard.meter.offset_jumps.add(1);
         let offsets: Vec<_> =
             self.routes.partitions.iter().map(|&id| format!("{id}:{}", self.progress.state.next_offset(id))).collect();
         tracing::error!(

@@ -33,7 +33,8 @@ pub struct Plan {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Creation {
     pub shards: u32,
-    pub asked_at: Timestamp,
+    /// None until CreateStream is about to be sent. Before that, a stream of this name is someone else's.
+    pub asked_at: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

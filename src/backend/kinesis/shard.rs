@@ -1,15 +1,20 @@
 //! One shard of a topic's stream, and the ends of its series of marks.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
 use super::Shared;
 use super::marks::{Mark, Marks};
 use super::poller::Budget;
 use super::record::SavedShard;
-use super::trouble::Trouble;
+use crate::checkpoints::{Offsets, Place};
+use crate::meters::ShardMeter;
+use crate::trouble::Trouble;
 use crate::types::ShardId;
 
 pub struct Shard {
@@ -22,6 +27,11 @@ pub struct Shard {
     /// One replay at a time, since they share the shard's reads and often want the same records.
     pub replay_turn: tokio::sync::Mutex<()>,
     pub trouble: Trouble,
+    pub meter: Arc<ShardMeter>,
+    /// The distance from the tip at the reader's last page, and when that was.
+    pub behind: Mutex<(Duration, Instant)>,
+    /// The KCL checkpoints that were last turned into offsets.
+    pub translated: Mutex<VecDeque<(Place, Offsets)>>,
 }
 
 #[derive(Clone)]
@@ -35,6 +45,7 @@ pub struct Ends {
 
 impl Shard {
     pub fn new(shared: &Shared, saved: SavedShard, marks: Marks, oldest: Arc<Mark>, newest: Arc<Mark>) -> Arc<Self> {
+        let behind = shared.clock.now().since(newest.read_up_to);
         Arc::new(Self {
             saved,
             marks,
@@ -43,6 +54,9 @@ impl Shard {
             has_news: Notify::new(),
             replay_turn: tokio::sync::Mutex::default(),
             trouble: Trouble::default(),
+            meter: Arc::default(),
+            behind: Mutex::new((behind, Instant::now())),
+            translated: Mutex::default(),
         })
     }
 
@@ -56,6 +70,12 @@ impl Shard {
 
     pub fn newest(&self) -> Arc<Mark> {
         self.ends.lock().newest.clone()
+    }
+
+    /// While the reader is failing, it falls behind with the clock.
+    pub fn distance_from_tip(&self) -> Duration {
+        let (behind, at) = *self.behind.lock();
+        behind + self.trouble.get().map_or(Duration::ZERO, |_| at.elapsed())
     }
 
     pub fn is_finished(&self) -> bool {

@@ -22,6 +22,9 @@ const IDLE_POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// Fan-out delivers in about 70 ms. One that has not brought a stored put in this time is given up.
 const READ_BACK_PATIENCE: Duration = Duration::from_secs(2);
 
+/// An idle shard may never report zero. After this long with nothing but empty pages, a small distance is the tip.
+const TIP_PATIENCE: Duration = Duration::from_secs(30);
+
 const FIRST_RETRY: Duration = Duration::from_secs(6);
 const MAX_RETRY: Duration = Duration::from_secs(600);
 
@@ -37,6 +40,15 @@ pub struct Source<'a> {
     /// What the last page showed.
     is_at_tip: bool,
     was_empty: bool,
+    empty_run: Option<EmptyRun>,
+    crossed: Duration,
+}
+
+/// Consecutive empty pages, none of which claimed to be at the tip.
+struct EmptyRun {
+    since: Instant,
+    first_behind: Duration,
+    last_behind: Duration,
 }
 
 impl<'a> Source<'a> {
@@ -51,6 +63,8 @@ impl<'a> Source<'a> {
             retry_interval: FIRST_RETRY,
             is_at_tip: false,
             was_empty: false,
+            empty_run: None,
+            crossed: Duration::ZERO,
         }
     }
 
@@ -73,7 +87,7 @@ impl<'a> Source<'a> {
             true => Some(self.await_delivery(partitions, is_forced).await),
             false => self.rest(partitions).await,
         };
-        let (page, asked_at) = match delivered {
+        let (mut page, asked_at) = match delivered {
             Some(Ok(page)) => {
                 self.delivering_since.get_or_insert_with(Instant::now);
                 (page, Instant::now())
@@ -85,8 +99,29 @@ impl<'a> Source<'a> {
                 (page, self.poller.asked_at.unwrap_or_else(Instant::now))
             }
         };
+        self.note_empty_run(&mut page);
         (self.is_at_tip, self.was_empty) = (page.is_at_tip(), page.records.is_empty());
         Ok((page, asked_at))
+    }
+
+    /// How much of the shard's past the empty pages just before the last page covered, at least.
+    pub fn crossed_empty(&self) -> Duration {
+        self.crossed
+    }
+
+    fn note_empty_run(&mut self, page: &mut Page) {
+        self.crossed =
+            self.empty_run.as_ref().map_or(Duration::ZERO, |run| run.first_behind.saturating_sub(run.last_behind));
+        if !page.records.is_empty() || page.behind.is_zero() {
+            return self.empty_run = None;
+        }
+        let behind = page.behind;
+        let run =
+            self.empty_run.get_or_insert(EmptyRun { since: Instant::now(), first_behind: behind, last_behind: behind });
+        run.last_behind = behind;
+        if run.since.elapsed() >= TIP_PATIENCE && behind < TIP_PATIENCE {
+            (page.behind, run.first_behind) = (Duration::ZERO, behind);
+        }
     }
 
     async fn await_delivery(&mut self, partitions: &BTreeSet<PartitionId>, is_forced: bool) -> Result<Page, AwsError> {

@@ -21,13 +21,14 @@ use super::writer::Writer;
 use super::{Shared, provision, replay};
 use crate::aws::kinesis::{Facts, Stream};
 use crate::batch::ValidBatch;
+use crate::checkpoints::{Checkpoint, Offsets};
 use crate::error::{Error, Result};
 use crate::format::{Format, Packing};
 use crate::layout::{HashKey, HashRange};
 use crate::log::ReadLimit;
 use crate::tasks::Tasks;
 use crate::topics::settings::{RETENTION_MS, Settings};
-use crate::topics::{Bounds, Receipt, Slice, Topic, TopicStore, WriteOptions};
+use crate::topics::{Bounds, Receipt, ShardView, Slice, StreamView, Topic, TopicStore, WriteOptions};
 use crate::types::{Offset, PartitionId, ShardId, Timestamp, TopicId};
 
 /// The readers of a stream all ask about it at once. They share an answer that is this fresh.
@@ -95,7 +96,8 @@ impl KinesisTopic {
             name,
             format,
         });
-        // The readers will report a failure.
+        // Until it is described, an adopted stream must count as keeping everything. The readers report a failure.
+        topic.update_view(|_| ())?;
         let _ = topic.verify_stream().await;
         for (partition, start) in topic.shared.state.load_all(&starts_space(topic.id)).await? {
             partition.parse().into_iter().for_each(|id| topic.partition(PartitionId(id)).raise_start(start.value));
@@ -360,6 +362,43 @@ impl TopicStore for KinesisTopic {
 
     fn size_bytes(&self, partition: PartitionId) -> u64 {
         self.retained_bytes(partition)
+    }
+
+    fn known_bounds(&self, partition: PartitionId) -> Option<Bounds> {
+        let partition = self.partition(partition);
+        (partition.status() == Status::Live).then(|| Bounds { start: partition.start(), end: partition.end.get() })
+    }
+
+    fn arrival_at_hand(&self, partition: PartitionId, offset: Offset) -> Option<Timestamp> {
+        self.partition(partition).cached_arrival(offset)
+    }
+
+    fn retention(&self) -> Option<Duration> {
+        let view = self.view.read();
+        view.settings.retention.into_iter().chain([view.facts.retention.saturating_sub(EXPIRY_MARGIN)]).min()
+    }
+
+    fn stream(&self) -> StreamView {
+        let (binding, shards) = (self.binding(), self.shards());
+        let has_history = shards.iter().any(|shard| shard.is_finished());
+        let view = |shard: &Arc<Shard>| ShardView {
+            id: shard.id(),
+            keys: shard.saved.keys,
+            parents: if has_history {
+                self.parents_of(shard.saved.keys, shard.id()).iter().map(|parent| parent.id()).collect()
+            } else {
+                Vec::new()
+            },
+            is_open: !shard.is_finished(),
+            partitions: binding.layout.anchored_in(shard.saved.keys).collect(),
+            meter: shard.meter.clone(),
+            behind: Some(shard.distance_from_tip()),
+        };
+        StreamView { name: self.stream.name.clone(), shards: shards.iter().map(view).collect() }
+    }
+
+    async fn offsets_after(&self, checkpoints: &BTreeMap<ShardId, Checkpoint>) -> Result<Offsets> {
+        self.translate(checkpoints).await
     }
 
     async fn delete_records(&self, partition: PartitionId, offset: Offset) -> Result<()> {

@@ -10,11 +10,13 @@ use super::shard::Shard;
 use super::topic::KinesisTopic;
 use super::trace::Trace;
 use crate::aws::kinesis::StartAt;
-use crate::checkpoints::{Checkpoint, Lease, Offsets, PartitionPosition, Place, Positions};
+use crate::checkpoints::{Checkpoint, Lease, Offsets, PartitionPosition, Place, Positions, checkpoint_of};
 use crate::error::{Error, Result};
 use crate::format::aggregate::Aggregate;
 use crate::format::{Format, Packing};
 use crate::types::{Offset, PartitionId, ShardId};
+
+const REMEMBERED_CHECKPOINTS: usize = 32;
 
 impl KinesisTopic {
     /// A partition with no commit counts as unread.
@@ -53,21 +55,15 @@ impl KinesisTopic {
     }
 
     /// For each partition, its first record after the checkpoints.
-    pub async fn offsets_after(&self, checkpoints: &BTreeMap<ShardId, Checkpoint>) -> Result<Offsets> {
+    pub async fn translate(&self, checkpoints: &BTreeMap<ShardId, Checkpoint>) -> Result<Offsets> {
         self.check_readable_by_kcl().await?;
         let (shards, mut offsets, mut settled) = (self.shards(), Offsets::new(), BTreeSet::new());
-        for shard in &shards {
-            // KCL deletes the lease of a finished shard once its children are under way.
-            let has_moved_on = shards.iter().any(|later| {
-                later.id() > shard.id()
-                    && later.saved.keys.overlaps(shard.saved.keys)
-                    && checkpoints.contains_key(&later.id())
-            });
-            let absent = if has_moved_on { Checkpoint::ShardEnd } else { Checkpoint::TrimHorizon };
-            let checkpoint = checkpoints.get(&shard.id()).unwrap_or(&absent);
-            for (partition, offset) in self.offsets_in(shard, checkpoint).await? {
+        let ranges: Vec<_> = shards.iter().map(|shard| (shard.id(), shard.saved.keys)).collect();
+        for (shard, &range) in shards.iter().zip(&ranges) {
+            let checkpoint = &checkpoint_of(range, &ranges, checkpoints);
+            for (partition, offset) in self.remembered_offsets_in(shard, checkpoint).await? {
                 if !settled.contains(&partition) {
-                    offsets.insert(partition, offset.max(self.partition(partition).start()));
+                    offsets.insert(partition, offset);
                     settled.extend((*checkpoint != Checkpoint::ShardEnd).then_some(partition));
                 }
             }
@@ -119,6 +115,21 @@ impl KinesisTopic {
                 return Ok((last.map_or(Checkpoint::TrimHorizon, Checkpoint::After), covered));
             }
         }
+    }
+
+    /// Lag is worked out again and again from checkpoints that have not moved.
+    async fn remembered_offsets_in(&self, shard: &Shard, checkpoint: &Checkpoint) -> Result<Offsets> {
+        let Checkpoint::After(place) = checkpoint else { return self.offsets_in(shard, checkpoint).await };
+        let remembered =
+            shard.translated.lock().iter().find(|(known, _)| known == place).map(|(_, offsets)| offsets.clone());
+        if let Some(offsets) = remembered {
+            return Ok(offsets);
+        }
+        let offsets = self.offsets_in(shard, checkpoint).await?;
+        let mut translated = shard.translated.lock();
+        translated.push_front((place.clone(), offsets.clone()));
+        translated.truncate(REMEMBERED_CHECKPOINTS);
+        Ok(offsets)
     }
 
     async fn offsets_in(&self, shard: &Shard, checkpoint: &Checkpoint) -> Result<Offsets> {

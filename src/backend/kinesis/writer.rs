@@ -13,13 +13,14 @@ use super::numbering::ReadBack;
 use super::partition::Status;
 use super::queue::{Caller, Outgoing, Queue, Waiting};
 use super::topic::KinesisTopic;
-use super::trouble::Trouble;
 use crate::aws::kinesis::PutEntry;
 use crate::aws::{AwsError, Kind};
 use crate::batch::ValidBatch;
 use crate::error::{Error, Result};
 use crate::format::{Address, Packing, PutId};
+use crate::layout::HashKey;
 use crate::topics::{Receipt, WriteOptions};
+use crate::trouble::Trouble;
 use crate::types::{Offset, PartitionId, ShardId};
 
 /// What all queues of the gateway may hold, and what one partition may have of that.
@@ -82,8 +83,23 @@ impl Writer {
 
     /// Makes one call, and logs what goes wrong with it.
     pub async fn put(&self, topic: &KinesisTopic, entries: Vec<PutEntry>) -> Vec<Result<Option<ShardId>, AwsError>> {
-        let count = entries.len();
-        let results = topic.stream.put(entries).await.unwrap_or_else(|error| vec![Err(error); count]);
+        let keys: Vec<_> = entries
+            .iter()
+            .map(|entry| entry.hash_key.unwrap_or_else(|| HashKey::of(entry.partition_key.as_bytes())))
+            .collect();
+        let results = topic.stream.put(entries).await.unwrap_or_else(|error| vec![Err(error); keys.len()]);
+        for (&key, _) in keys
+            .iter()
+            .zip(&results)
+            .filter(|(_, result)| result.as_ref().is_err_and(|error| error.kind == Kind::Throttled))
+        {
+            topic
+                .shards
+                .read()
+                .values()
+                .rfind(|shard| shard.saved.keys.contains(key))
+                .inspect(|shard| shard.meter.write_throttles.add(1));
+        }
         match results.iter().find_map(|result| result.as_ref().err().filter(|error| error.kind != Kind::Throttled)) {
             Some(error) => self.trouble.report(&topic.name, &error.clone().into()),
             None => self.trouble.clear(&topic.name),

@@ -1,7 +1,9 @@
 //! The local backend: topics are logs in the store on disk, and the log is the truth.
 
 mod native;
+mod readers;
 mod record;
+mod sequence_number;
 mod shard_reader;
 mod topic;
 
@@ -13,6 +15,7 @@ use dashmap::DashMap;
 
 pub use self::native::{NativeRecord, Placed};
 pub use self::record::{Consumer, Edit, Moment, Shard, StreamAttributes, Tags, TopicRecord};
+pub use self::sequence_number::LocalSequenceNumber;
 pub use self::shard_reader::{Cursor, PageLimit, ShardPage, StreamRecord};
 pub use self::topic::LocalTopic;
 use super::TOPICS;
@@ -53,7 +56,10 @@ impl LocalBackend {
         let backend =
             Self { shared: Arc::new(Shared { store, catalog, mappings, clock, topics: DashMap::new() }), state };
         for (_, item) in backend.state.load_all(TOPICS).await? {
-            LocalTopic::open(backend.shared.clone(), item.value)?;
+            let topic = LocalTopic::open(backend.shared.clone(), item.value)?;
+            if let Some(readers) = backend.state.load(&readers::readers_key(topic.record().id)).await? {
+                *topic.readers.lock() = readers.value;
+            }
         }
         // A crash may have come between a topic's deletion and that of its logs.
         backend.shared.store.retain_topics(|id| backend.shared.topics.contains_key(&id));
@@ -66,7 +72,7 @@ impl LocalBackend {
             let topics = self.topics();
             blocking::run(move || {
                 for topic in topics {
-                    match topic.enforce_retention() {
+                    match topic.enforce_retention().and_then(|()| topic.save_readers()) {
                         Ok(()) | Err(Error::UnknownTopic | Error::Unavailable(_)) => {}
                         Err(error) => tracing::warn!("cannot enforce retention: {error}"),
                     }

@@ -8,7 +8,7 @@ use bytes::{BufMut, Bytes};
 
 use super::topic::{LocalTopic, View};
 use crate::batch::BatchBuilder;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::format::aggregate::Aggregate;
 use crate::layout::{HashKey, HashRange, Owner, range_for};
 use crate::log::{Origin, Write};
@@ -17,6 +17,9 @@ use crate::types::{PartitionId, ShardId, Timestamp};
 
 /// Records are gathered into Kafka batches of up to this size, which suits consumers' default limits.
 const BATCH_BYTES: usize = 512 << 10;
+
+/// The most that one request's aggregates may unpack to. Their user records share keys, so they can grow a lot.
+const MAX_UNPACKED_BYTES: usize = 128 << 20;
 
 #[derive(Debug, Clone)]
 pub struct NativeRecord {
@@ -76,14 +79,22 @@ impl LocalTopic {
     /// Stores nothing, and names the range, if a record belongs to a dormant one.
     fn try_put(&self, records: &[NativeRecord]) -> Result<Result<(Vec<Placed>, Ticket), HashKey>> {
         let (view, now) = (self.view.read(), self.shared.clock.now());
-        let route = |record: &NativeRecord| {
+        let (mut routes, mut unpacked) = (Vec::with_capacity(records.len()), 0);
+        for record in records {
             let (shard, keys) = view.open_shard(record.hash_key);
-            Ok((shard, route(&view, keys, record, now)?))
-        };
-        let routes = match records.iter().map(route).collect::<Result<Vec<_>, HashKey>>() {
-            Ok(routes) => routes,
-            Err(dormant) => return Ok(Err(dormant)),
-        };
+            let route = match route(&view, keys, record, now) {
+                Ok(route) => route,
+                Err(dormant) => return Ok(Err(dormant)),
+            };
+            if let Route::Aggregate(batches) = &route {
+                unpacked += batches.values().map(BatchBuilder::size_bytes).sum::<usize>();
+            }
+            if unpacked > MAX_UNPACKED_BYTES {
+                let limit = MAX_UNPACKED_BYTES >> 20;
+                return Err(Error::TooLarge(format!("the request's aggregates unpack to more than {limit} MiB")));
+            }
+            routes.push((shard, route));
+        }
         let mut appender =
             Appender { topic: self, view: &view, placed: vec![Placed::default(); records.len()], ticket: Ticket(0) };
         let mut runs: BTreeMap<ShardId, Run> = BTreeMap::new();
@@ -109,6 +120,9 @@ impl LocalTopic {
             }
         }
         runs.into_iter().try_for_each(|(shard, run)| appender.append_run(shard, Some(run)))?;
+        for (placed, record) in appender.placed.iter().zip(records) {
+            view.meters[&placed.shard].count_write(1, record.data.len());
+        }
         Ok(Ok((appender.placed, appender.ticket)))
     }
 }

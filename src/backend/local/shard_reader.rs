@@ -99,10 +99,15 @@ impl LocalTopic {
         }
         writes.sort_by_key(|(stored, ..)| stored.entry.sequence);
 
-        let (mut records, mut bytes) = (Vec::new(), 0);
+        let (mut records, mut bytes, mut inflated) = (Vec::new(), 0, 0);
         'page: for (stored, address, log_start) in writes {
-            let seen =
-                self.as_records(&stored, address, log_start).map_err(|error| Error::Unreadable(error.to_string()))?;
+            // The records keep their whole decompressed batches in memory, headers and all.
+            if inflated > MAX_INFLATED_BYTES {
+                covered = covered.min(stored.entry.sequence);
+                break;
+            }
+            let seen = self.as_records(&stored, address, log_start, &mut inflated);
+            let seen = seen.map_err(|error| Error::Unreadable(error.to_string()))?;
             for record in seen.into_iter().filter(|record| record.sequence >= window.from.sequence) {
                 let size = record.partition_key.len() + record.data.len();
                 if record.sequence >= covered
@@ -153,6 +158,7 @@ impl LocalTopic {
         stored: &Stored,
         address: Address,
         log_start: Offset,
+        inflated: &mut usize,
     ) -> Result<Vec<StreamRecord>, BatchError> {
         let Stored { entry, batch, original } = stored;
         let record = |index: u64, partition_key, data| StreamRecord {
@@ -170,6 +176,7 @@ impl LocalTopic {
             return Ok(puts.map(|(data, index)| record(index, address.partition.to_string().into(), data)).collect());
         }
         let records = batch.inflate(MAX_INFLATED_BYTES)?;
+        *inflated += records.len();
         let is_retained = |record: &Record<'_>| entry.offset + record.offset_delta as u32 >= log_start;
         let bare = Records::new(&records).flatten().filter(is_retained).map(|bare| {
             let key = match entry.origin {

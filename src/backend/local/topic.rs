@@ -1,24 +1,28 @@
 //! One topic on local disk.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 
+use super::readers::{Readers, readers_key};
 use super::record::{Edit, TopicRecord};
 use super::{Shared, record_key};
 use crate::batch::ValidBatch;
+use crate::checkpoints::{Checkpoint, ConsumerKind, Offsets};
 use crate::error::{Error, Result};
 use crate::format::Packing;
 use crate::layout::{HashKey, HashRange};
 use crate::log::{EndWatch, Origin, ReadLimit, Write};
+use crate::meters::ShardMeter;
 use crate::state::{Expect, Item, Version};
 use crate::store::{Durability, Partition, PartitionKey, Ticket};
 use crate::stored;
 use crate::topics::settings::Settings;
-use crate::topics::{Bounds, Receipt, Slice, Topic, TopicStore, WriteOptions, Written};
+use crate::topics::{Bounds, Receipt, ShardView, Slice, StreamView, Topic, TopicStore, WriteOptions, Written};
 use crate::types::{Offset, PartitionId, ShardId, Timestamp};
 
 pub struct LocalTopic {
@@ -30,6 +34,7 @@ pub struct LocalTopic {
     pub(super) packing: Option<Packing>,
     /// Wakes the readers of shards when the record changes.
     pub(super) changed: EndWatch,
+    pub(super) readers: Mutex<Readers>,
 }
 
 /// A topic's record, with what every append needs worked out in advance.
@@ -38,6 +43,7 @@ pub(super) struct View {
     pub(super) settings: Settings,
     pub(super) partitions: Vec<(Arc<Partition>, ShardId)>,
     pub(super) is_deleted: bool,
+    pub(super) meters: BTreeMap<ShardId, Arc<ShardMeter>>,
     /// Both in order of hash key.
     open_shards: Vec<(ShardId, HashRange)>,
     anchors: Vec<(HashKey, PartitionId)>,
@@ -46,9 +52,15 @@ pub(super) struct View {
 impl LocalTopic {
     pub(super) fn open(shared: Arc<Shared>, record: TopicRecord) -> Result<Arc<Self>> {
         let packing = shared.mappings.find(&record.name).and_then(|mapping| mapping.format?.packing());
-        let (id, view) = (record.id, RwLock::new(View::new(&shared, record)?));
-        let topic =
-            Arc::new_cyclic(|this| Self { shared, this: this.clone(), view, packing, changed: EndWatch::default() });
+        let (id, view) = (record.id, RwLock::new(View::new(&shared, record, &BTreeMap::new())?));
+        let topic = Arc::new_cyclic(|this| Self {
+            shared,
+            this: this.clone(),
+            view,
+            packing,
+            changed: EndWatch::default(),
+            readers: Mutex::default(),
+        });
         topic.shared.topics.insert(id, Arc::downgrade(&topic));
         topic.publish();
         Ok(topic)
@@ -58,8 +70,8 @@ impl LocalTopic {
         self.view.read().record.clone()
     }
 
-    pub fn retention(&self) -> Option<Duration> {
-        self.view.read().settings.retention
+    pub fn meter(&self, shard: ShardId) -> Arc<ShardMeter> {
+        self.view.read().meters.get(&shard).cloned().unwrap_or_default()
     }
 
     /// Moves each partition's start past the records that retention no longer keeps.
@@ -116,7 +128,7 @@ impl LocalTopic {
         let result = edit(&mut record, &Edit { now, native_end: &native_end })?;
         let (key, item) =
             (record_key(&record.name), Item { value: stored::encode(&record), version: Version::random() });
-        let changed = View::new(&self.shared, record)?;
+        let changed = View::new(&self.shared, record, &view.meters)?;
         let ticket = self.shared.store.change_state(&key, Some(item), Expect::Anything)?;
         *view = changed;
         Ok((result, ticket))
@@ -137,17 +149,22 @@ impl LocalTopic {
         self.changed.wake();
     }
 
-    fn partition(&self, id: PartitionId) -> Arc<Partition> {
+    pub(super) fn partition(&self, id: PartitionId) -> Arc<Partition> {
         self.view.read().partitions[id.index()].0.clone()
     }
 }
 
 impl View {
-    fn new(shared: &Shared, record: TopicRecord) -> Result<Self> {
+    fn new(shared: &Shared, record: TopicRecord, meters: &BTreeMap<ShardId, Arc<ShardMeter>>) -> Result<Self> {
         let mut view = Self {
             settings: Settings::new(record.overrides.clone())?,
             partitions: Vec::new(),
             is_deleted: false,
+            meters: record
+                .shards
+                .iter()
+                .map(|shard| (shard.id, meters.get(&shard.id).cloned().unwrap_or_default()))
+                .collect(),
             open_shards: record.open_shards().map(|shard| (shard.id, shard.keys)).collect(),
             anchors: record.layout.partitions().map(|(id, partition)| (partition.anchor, id)).collect(),
             record: Arc::new(record),
@@ -171,7 +188,7 @@ impl View {
 
 #[async_trait]
 impl TopicStore for LocalTopic {
-    fn write(&self, partition: PartitionId, batch: ValidBatch, _: &WriteOptions) -> Result<Receipt> {
+    fn write(&self, partition: PartitionId, batch: ValidBatch, options: &WriteOptions) -> Result<Receipt> {
         let view = self.view.read();
         if let Some(packing) = self.packing {
             // A rehearsal refuses what AWS would.
@@ -179,7 +196,13 @@ impl TopicStore for LocalTopic {
         }
         let (partition, shard) = &view.partitions[partition.index()];
         let write = Write { batch: &batch.batch, original: &[], origin: Origin::Kafka, shard: *shard };
-        let appended = self.shared.store.append(partition, write, view.settings.rolling)?;
+        let appended = self
+            .shared
+            .store
+            .append(partition, write, view.settings.rolling)
+            .map_err(|error| options.pipeline.refuse(error))?;
+        view.meters[shard]
+            .count_write(if self.packing.is_some() { 1 } else { batch.batch.count() as usize }, batch.records.len());
         let written = Written { offset: appended.offset, log_start: appended.log_start, throttled: Duration::ZERO };
         Ok(Receipt::Journaled { store: self.shared.store.clone(), ticket: appended.ticket, written })
     }
@@ -219,6 +242,43 @@ impl TopicStore for LocalTopic {
         self.partition(partition).log().map_or(0, |log| log.size_bytes())
     }
 
+    fn known_bounds(&self, partition: PartitionId) -> Option<Bounds> {
+        Some(Bounds { start: self.start(partition).ok()?, end: self.partition(partition).end.get() })
+    }
+
+    fn arrival_at_hand(&self, partition: PartitionId, offset: Offset) -> Option<Timestamp> {
+        self.partition(partition).log().ok()?.arrival_of(offset)
+    }
+
+    fn retention(&self) -> Option<Duration> {
+        self.view.read().settings.retention
+    }
+
+    fn stream(&self) -> StreamView {
+        let view = self.view.read();
+        let expired = view.settings.retention.map(|retention| self.shared.clock.now() - retention);
+        let listed =
+            view.record.shards.iter().filter(|shard| shard.closed.is_none_or(|closed| Some(closed.time) >= expired));
+        let shards = listed.map(|shard| ShardView {
+            id: shard.id,
+            keys: shard.keys,
+            parents: shard.parents.clone(),
+            is_open: shard.closed.is_none(),
+            partitions: view.anchored_in(shard.keys).map(|(_, partition)| partition).collect(),
+            meter: view.meters[&shard.id].clone(),
+            behind: None,
+        });
+        StreamView { name: self.shared.mappings.stream_for(&view.record.name), shards: shards.collect() }
+    }
+
+    fn native_readers(&self) -> Vec<(ConsumerKind, String, Offsets)> {
+        self.reader_offsets()
+    }
+
+    async fn offsets_after(&self, checkpoints: &BTreeMap<ShardId, Checkpoint>) -> Result<Offsets> {
+        self.kcl_offsets(checkpoints).await
+    }
+
     async fn delete_records(&self, partition: PartitionId, offset: Offset) -> Result<()> {
         let ticket = self.shared.store.advance_start(&self.partition(partition), offset)?;
         self.shared.store.settle(ticket, Durability::Flushed).await
@@ -245,6 +305,7 @@ impl TopicStore for LocalTopic {
             let mut view = self.view.write();
             let ticket = self.shared.store.change_state(&record_key(&view.record.name), None, Expect::Anything)?;
             view.is_deleted = true;
+            self.shared.store.change_state(&readers_key(view.record.id), None, Expect::Anything)?;
             (view.record.id, ticket)
         };
         self.shared.store.settle(ticket, Durability::Flushed).await?;

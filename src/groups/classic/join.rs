@@ -11,6 +11,8 @@ use super::{ClassicGroup, GroupError, Phase, Reply, Waiter};
 /// Kafka's default limits.
 pub const SESSION_TIMEOUTS: RangeInclusive<Duration> = Duration::from_secs(6)..=Duration::from_secs(1800);
 pub const MAX_MEMBERS: usize = 10_000;
+/// Clients offer a handful, and an election compares each with each.
+const MAX_PROTOCOLS: usize = 64;
 
 /// Keeps a group whose members all ask for a timeout of zero from spinning.
 pub(super) const MIN_REBALANCE_TIMEOUT: Duration = Duration::from_millis(10);
@@ -139,6 +141,7 @@ impl ClassicGroup {
         self.protocol = self.elect_protocol();
         if self.members.is_empty() {
             self.phase = Phase::Empty;
+            self.topics.clear();
             self.to_save = Some(self.membership());
             return;
         }
@@ -159,6 +162,7 @@ impl ClassicGroup {
     fn shares_a_protocol(&self, join: &Join, own_id: &str) -> bool {
         let others = || self.members.iter().filter(|(id, _)| *id != own_id).map(|(_, member)| &member.profile);
         !join.protocol_type.is_empty()
+            && join.profile.protocols.len() <= MAX_PROTOCOLS
             && (self.members.is_empty() || join.protocol_type == self.protocol_type)
             && join
                 .profile

@@ -18,6 +18,7 @@ use self::member::Member;
 pub use self::member::{MemberRecord, Profile, Protocol};
 use super::GroupError;
 use super::holds::TopicPartition;
+use crate::types::TopicId;
 
 /// Names a request that is waiting for its reply.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -60,6 +61,8 @@ pub struct Sync<'a> {
     pub assignments: HashMap<&'a str, &'a [u8]>,
     /// The partitions that have been taken out of the assignments.
     pub held: Vec<TopicPartition>,
+    /// The topics in the assignments, as far as they can be read.
+    pub topics: Vec<TopicId>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -78,6 +81,7 @@ pub struct Membership {
     pub leader: String,
     pub members: Vec<MemberRecord>,
     pub held: Vec<TopicPartition>,
+    pub topics: Vec<TopicId>,
 }
 
 #[derive(Debug, Default)]
@@ -89,6 +93,7 @@ pub struct ClassicGroup {
     leader: String,
     members: BTreeMap<String, Member>,
     held: Vec<TopicPartition>,
+    topics: Vec<TopicId>,
     /// Ids that were handed out and not yet used to join, with their expiry.
     invited: HashMap<String, Instant>,
     /// When to go on without the members that have not joined, or have not synced.
@@ -99,10 +104,10 @@ pub struct ClassicGroup {
 
 impl ClassicGroup {
     pub fn restore(saved: Membership, now: Instant) -> Self {
-        let Membership { protocol_type, protocol, generation, leader, members, held } = saved;
+        let Membership { protocol_type, protocol, generation, leader, members, held, topics } = saved;
         let phase = if members.is_empty() { Phase::Empty } else { Phase::Stable };
         let members = members.into_iter().map(|m| (m.id, Member::new(m.profile, m.assignment, now))).collect();
-        Self { phase, protocol_type, protocol, generation, leader, members, held, ..Self::default() }
+        Self { phase, protocol_type, protocol, generation, leader, members, held, topics, ..Self::default() }
     }
 
     pub fn phase(&self) -> Phase {
@@ -111,6 +116,15 @@ impl ClassicGroup {
 
     pub fn protocol_type(&self) -> &str {
         &self.protocol_type
+    }
+
+    pub fn member_count(&self) -> usize {
+        self.members.len()
+    }
+
+    /// The topics of the last assignment.
+    pub fn topics(&self) -> &[TopicId] {
+        &self.topics
     }
 
     /// Whether the group has no members, and none on their way in.
@@ -131,6 +145,7 @@ impl ClassicGroup {
             leader: self.leader.clone(),
             members: self.members.iter().map(record).collect(),
             held: self.held.clone(),
+            topics: self.topics.clone(),
         }
     }
 
@@ -240,7 +255,7 @@ impl ClassicGroup {
                 member.assignment =
                     Bytes::copy_from_slice(sync.assignments.get(id.as_str()).copied().unwrap_or_default());
             }
-            (self.phase, self.held) = (Phase::Stable, sync.held.clone());
+            (self.phase, self.held, self.topics) = (Phase::Stable, sync.held.clone(), sync.topics.clone());
             self.to_save = Some(self.membership());
         }
         if self.phase == Phase::Stable {

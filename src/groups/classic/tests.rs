@@ -64,8 +64,14 @@ impl Rig {
     fn sync(&mut self, name: &str) {
         let ids: Vec<String> = self.group.members.keys().cloned().collect();
         let assignments = ids.iter().map(|id| (id.as_str(), id.as_bytes())).collect();
-        let sync =
-            Sync { identity: self.identity(name), protocol_type: None, protocol: None, assignments, held: Vec::new() };
+        let sync = Sync {
+            identity: self.identity(name),
+            protocol_type: None,
+            protocol: None,
+            assignments,
+            held: Vec::new(),
+            topics: Vec::new(),
+        };
         self.syncs.remove(name);
         let waiter = self.waiter(name);
         self.group.handle_sync(self.now, waiter, &sync);

@@ -1,5 +1,7 @@
 //! DescribeConfigs v1-4, for topics and for the broker.
 
+use std::collections::HashSet;
+
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::{
@@ -32,7 +34,9 @@ const LONG: i8 = 5;
 const DOUBLE: i8 = 6;
 const LIST: i8 = 7;
 
-pub async fn handle(context: &Context, request: DescribeConfigsRequest) -> DescribeConfigsResponse {
+pub async fn handle(context: &Context, mut request: DescribeConfigsRequest) -> DescribeConfigsResponse {
+    let mut seen = HashSet::new();
+    request.resources.retain(|resource| seen.insert((resource.resource_type, resource.resource_name.clone())));
     let results = request.resources.into_iter().map(|resource| {
         let entries = describe(context, &resource);
         let result =
@@ -63,7 +67,7 @@ fn describe(context: &Context, resource: &DescribeConfigsResource) -> Outcome<Ve
         }
         // The empty name stands for defaults that were set while running, and there are none.
         BROKER_RESOURCE if name.is_empty() => Ok(Vec::new()),
-        BROKER_RESOURCE if name.parse() == Ok(NODE.0) => Ok(broker_entries(context)),
+        BROKER_RESOURCE if name == NODE.0.to_string() => Ok(broker_entries(context)),
         BROKER_RESOURCE => Err(Refusal::new(Code::InvalidRequest, format!("this is broker {}, not '{name}'", NODE.0))),
         _ => Err(Refusal::new(Code::InvalidRequest, "only topics and brokers have configs")),
     }

@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::time::Instant;
 
 use bytes::{Buf, Bytes};
 use futures_util::FutureExt;
@@ -49,6 +50,8 @@ pub struct Admitted {
     pub reply: Answer,
     /// The request has already taken effect in order, so the next may be admitted behind it.
     pub is_pipelined: bool,
+    pub api: &'static str,
+    pub arrived: Instant,
 }
 
 /// A `typed` API has `async fn handle(&Context, Request) -> Response`, which runs when its turn comes.
@@ -56,6 +59,13 @@ pub struct Admitted {
 macro_rules! apis {
     ($($key:ident => $kind:ident $module:ident,)*) => {
         pub const SUPPORTED: &[(ApiKey, Versions)] = &[$((ApiKey::$key, $module::VERSIONS)),*];
+
+        fn name_of(api: ApiKey) -> &'static str {
+            match api {
+                $(ApiKey::$key => stringify!($key),)*
+                _ => "",
+            }
+        }
 
         fn dispatch(context: Context, body: Bytes) -> Result<Answer, Violation> {
             match context.api {
@@ -116,6 +126,8 @@ pub fn admit(session: &Arc<Session>, mut frame: Bytes) -> Result<Admitted, Viola
         Err(error) => return Err(context.malformed(error)),
     }
     Ok(Admitted {
+        api: name_of(api),
+        arrived: Instant::now(),
         reply: dispatch(context, frame)?,
         is_pipelined: matches!(api, ApiKey::Produce | ApiKey::OffsetCommit),
     })

@@ -1,6 +1,6 @@
 //! OffsetFetch v1-10. A partition that was cut from one the group has read counts as committed at its start.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::offset_fetch_request::{OffsetFetchRequestTopic, OffsetFetchRequestTopics};
@@ -50,8 +50,13 @@ pub async fn handle(context: &Context, request: OffsetFetchRequest) -> OffsetFet
 async fn fetch(
     context: &Context,
     group: &str,
-    wanted: Option<Vec<OffsetFetchRequestTopics>>,
+    mut wanted: Option<Vec<OffsetFetchRequestTopics>>,
 ) -> Outcome<Vec<OffsetFetchResponseTopics>> {
+    let mut seen = HashMap::<_, HashSet<_>>::new();
+    for topic in wanted.iter_mut().flatten() {
+        let seen = seen.entry((topic.name.clone(), topic.topic_id)).or_default();
+        topic.partition_indexes.retain(|&index| seen.insert(index));
+    }
     let groups = &context.broker().groups;
     groups.refresh(group).await?;
     Ok(groups.read_commits(group, |commits| match wanted {
@@ -60,11 +65,7 @@ async fn fetch(
     }))
 }
 
-fn fetch_topic(
-    context: &Context,
-    commits: &Commits,
-    mut wanted: OffsetFetchRequestTopics,
-) -> OffsetFetchResponseTopics {
+fn fetch_topic(context: &Context, commits: &Commits, wanted: OffsetFetchRequestTopics) -> OffsetFetchResponseTopics {
     let topic = context.topic(&wanted.name, wanted.topic_id, FIRST_WITH_TOPIC_IDS);
     // An unknown name simply has no commits. Only an unknown id is an error.
     let code = topic.as_ref().err().map(|refusal| refusal.code).filter(|&code| code == Code::UnknownTopicId);
@@ -77,8 +78,6 @@ fn fetch_topic(
             .cloned()
             .or_else(|| inherited_start(topic, partition, commits).map(inherited))
     };
-    let mut seen = HashSet::new();
-    wanted.partition_indexes.retain(|&index| seen.insert(index));
     let partitions = wanted
         .partition_indexes
         .iter()

@@ -18,7 +18,7 @@ use crate::batch::{Batch, BatchError, Codec, MAX_INFLATED_BYTES, ValidBatch};
 use crate::kafka::codes::{Outcome, OutcomeExt, Refusal};
 use crate::kafka::wire::{self, Context, Violation};
 use crate::store::Durability;
-use crate::topics::{Receipt, Topic, WriteOptions};
+use crate::topics::{MAX_TOTAL_PARTITIONS, Receipt, Topic, WriteOptions};
 use crate::types::Timestamp;
 
 pub const VERSIONS: Versions = 0..=13;
@@ -42,6 +42,9 @@ pub fn admit(context: Context, body: Bytes) -> Result<Answer, Violation> {
         return Err(context.unsupported());
     }
     let ProduceRequest { acks, timeout_ms, topic_data, .. } = context.decode(body)?;
+    if topic_data.iter().map(|topic| topic.partition_data.len().max(1)).sum::<usize>() > MAX_TOTAL_PARTITIONS as usize {
+        return Err(context.malformed(format!("it names more than {MAX_TOTAL_PARTITIONS} partitions")));
+    }
     let options = WriteOptions {
         durability: if acks == -1 { Durability::Flushed } else { Durability::Written },
         deadline: Instant::now() + wire::timeout(timeout_ms),

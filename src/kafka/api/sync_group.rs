@@ -9,6 +9,7 @@ use crate::groups::TopicPartition;
 use crate::groups::classic::{Identity, Sync};
 use crate::kafka::codes::Refusal;
 use crate::kafka::wire::{Context, text};
+use crate::types::TopicId;
 
 pub const VERSIONS: Versions = 0..=5;
 
@@ -16,13 +17,20 @@ pub const VERSIONS: Versions = 0..=5;
 const STANDARD_ASSIGNORS: [&str; 5] = ["range", "roundrobin", "sticky", "cooperative-sticky", "RoundRobinAssigner"];
 
 pub async fn handle(context: &Context, mut request: SyncGroupRequest) -> SyncGroupResponse {
-    let mut held = Vec::new();
-    if !request.assignments.is_empty() && is_standard(context, &request.group_id) {
+    let (mut held, mut topics) = (Vec::new(), Vec::new());
+    let group = Some(&request.group_id)
+        .filter(|_| !request.assignments.is_empty())
+        .and_then(|id| context.broker().groups.describe(id).ok());
+    if let Some((_, group)) = group.filter(|(_, group)| group.protocol_type == "consumer") {
+        let holder = STANDARD_ASSIGNORS.contains(&group.protocol.as_str()).then_some(request.group_id.as_str());
         for given in &mut request.assignments {
-            given.assignment = hold_back(context, &request.group_id, given.assignment.clone(), &mut held)
-                .unwrap_or(given.assignment.clone());
+            if let Some(edited) = review(context, holder, given.assignment.clone(), &mut held, &mut topics) {
+                given.assignment = edited;
+            }
         }
     }
+    topics.sort_unstable();
+    topics.dedup();
     let sync = Sync {
         identity: Identity {
             member_id: &request.member_id,
@@ -30,6 +38,7 @@ pub async fn handle(context: &Context, mut request: SyncGroupRequest) -> SyncGro
             generation: request.generation_id,
         },
         held,
+        topics,
         protocol_type: request.protocol_type.as_deref(),
         protocol: request.protocol_name.as_deref(),
         assignments: request
@@ -47,21 +56,22 @@ pub async fn handle(context: &Context, mut request: SyncGroupRequest) -> SyncGro
     }
 }
 
-fn is_standard(context: &Context, group: &str) -> bool {
-    let group = context.broker().groups.describe(group);
-    group.is_ok_and(|(_, group)| {
-        group.protocol_type == "consumer" && STANDARD_ASSIGNORS.contains(&group.protocol.as_str())
-    })
-}
-
-/// The assignment without its held partitions. None if it has none, or cannot be read.
-fn hold_back(context: &Context, group: &str, mut encoded: Bytes, held: &mut Vec<TopicPartition>) -> Option<Bytes> {
+/// Notes an assignment's topics, and takes out what `holder`, if given, may not have yet. None if nothing changed.
+fn review(
+    context: &Context,
+    holder: Option<&str>,
+    mut encoded: Bytes,
+    held: &mut Vec<TopicPartition>,
+    topics: &mut Vec<TopicId>,
+) -> Option<Bytes> {
     let (broker, held_before) = (context.broker(), held.len());
     // Every version begins as v0 does, and what follows that is passed on.
     let mut edited = encoded.try_get_i16().ok()?.to_be_bytes().to_vec();
     let mut assignment = ConsumerProtocolAssignment::decode(&mut encoded, 0).ok()?;
     for assigned in &mut assignment.assigned_partitions {
         let Some(topic) = broker.topics.catalog.get(&assigned.topic) else { continue };
+        topics.push(topic.id);
+        let Some(group) = holder else { continue };
         assigned.partitions.retain(|&index| {
             let holding =
                 topic.partition(index).ok().filter(|&partition| broker.groups.must_hold(group, &topic, partition));

@@ -10,6 +10,7 @@ use crate::kinesis::document::document;
 use crate::kinesis::exception::{Exception, Kind, Outcome};
 use crate::kinesis::shapes::{ModeDetails, input};
 use crate::kinesis::{shapes, validate};
+use crate::topics::MAX_PARTITIONS;
 use crate::topics::settings::{Overrides, RETENTION_MS};
 
 const ON_DEMAND_SHARDS: u32 = 4;
@@ -45,6 +46,9 @@ pub async fn handle(context: &Context, input: Input) -> Outcome {
     input.tags.map_or(Ok(()), |tags| validate::add_tags(&mut attributes.tags, tags))?;
     input.max_record_kib.map_or(Ok(()), |kib| set_max_record_size(&mut attributes, kib))?;
     input.record_distribution_strategy.map_or(Ok(()), |strategy| set_distribution(&mut attributes, Some(&strategy)))?;
+    if shards > MAX_PARTITIONS {
+        return Err(Exception::limit(format!("A stream may have {MAX_PARTITIONS} shards.")));
+    }
     check_account(context, shards, attributes.is_on_demand)?;
     if context.quotas(|_, _| ()).is_some()
         && context.streams().iter().filter(|s| context.status(s) == Status::Creating).count() >= MAX_CREATING

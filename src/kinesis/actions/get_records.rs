@@ -1,6 +1,7 @@
 //! GetRecords.
 
 use crate::backend::local::PageLimit;
+use crate::checkpoints::ConsumerKind;
 use crate::kinesis::context::{Context, stop_dry_run};
 use crate::kinesis::exception::{Exception, Kind, Outcome};
 use crate::kinesis::shapes::{Page, input};
@@ -27,11 +28,12 @@ pub async fn handle(context: &Context, input: Input) -> Outcome<Reply> {
     if fault == Some(ReadFault::Throttled)
         || context.quotas(|quotas, now| quotas.read(now, (stream.id(), shard))) == Some(false)
     {
-        return Err(stream.throttled(shard));
+        return Err(stream.throttle_read(shard));
     }
     let records = if fault == Some(ReadFault::EmptyPage) { 0 } else { records };
     let page = stream.topic.read_shard(shard, iterator.cursor, PageLimit { records, bytes: MAX_BYTES }).await?;
     context.quotas(|quotas, now| quotas.charge_read(now, (stream.id(), shard), page.bytes));
+    stream.topic.note_read(ConsumerKind::Poller, &context.access_key, shard, page.next);
     let mut output = Page::new(&stream, shard, &page);
     output.next_shard_iterator =
         (!page.is_last).then(|| tokens::seal(&ShardIterator { cursor: page.next, ..iterator }, context.now()));

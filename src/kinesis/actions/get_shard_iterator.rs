@@ -27,7 +27,7 @@ pub async fn handle(context: &Context, input: Input) -> Outcome {
     stop_dry_run(input.dry_run)?;
     context.delay_data_call().await;
     if context.quotas(|quotas, now| quotas.iterator(now, (stream.id(), shard))) == Some(false) {
-        return Err(stream.throttled(shard));
+        return Err(stream.throttle_read(shard));
     }
     Ok(document! {"ShardIterator": tokens::seal(&ShardIterator { topic: stream.id(), shard, cursor }, context.now())})
 }

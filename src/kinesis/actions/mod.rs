@@ -1,9 +1,12 @@
 //! One file per Kinesis action.
 
+use std::time::Instant;
+
 use super::context::Context;
 use super::document::Document;
 use super::exception::{Exception, Kind, Outcome};
 use super::wire::{Encoding, Reply};
+use crate::meters;
 
 mod add_tags_to_stream;
 mod create_stream;
@@ -50,8 +53,10 @@ macro_rules! actions {
             match action {
                 $($name => {
                     $(context.limit_rate($name, None, $per_second)?;)?
-                    let output = Box::pin($module::handle(context, context.encoding.decode(body)?)).await?;
-                    Ok(output.into_reply(context.encoding))
+                    let arrived = Instant::now();
+                    let output = Box::pin($module::handle(context, context.encoding.decode(body)?)).await;
+                    meters::count_request("kinesis", $name, arrived.elapsed());
+                    Ok(output?.into_reply(context.encoding))
                 })*
                 _ if UNSUPPORTED.iter().any(|part| action.contains(part)) => {
                     Err(Exception::invalid(format!("shardgate does not support {action}.")))

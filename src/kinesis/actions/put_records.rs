@@ -2,11 +2,11 @@
 
 use serde::Serialize;
 
+use crate::backend::local::LocalSequenceNumber;
 use crate::backend::local::Placed;
 use crate::kinesis::context::{Context, Stream, stop_dry_run};
 use crate::kinesis::exception::{Exception, Outcome};
 use crate::kinesis::shapes::input;
-use crate::kinesis::tokens::SequenceNumber;
 use crate::kinesis::wire::Reply;
 use crate::kinesis::{puts, validate};
 
@@ -25,7 +25,7 @@ struct Output {
 #[derive(Serialize)]
 #[serde(untagged, rename_all_fields = "PascalCase")]
 pub enum EntryResult {
-    Stored { shard_id: String, sequence_number: SequenceNumber },
+    Stored { shard_id: String, sequence_number: LocalSequenceNumber },
     Failed { error_code: &'static str, error_message: String },
 }
 
@@ -50,7 +50,7 @@ impl EntryResult {
         match outcome {
             Ok(placed) => Self::Stored {
                 shard_id: placed.shard.to_string(),
-                sequence_number: SequenceNumber::new(stream.id(), placed.shard, placed.sequence),
+                sequence_number: LocalSequenceNumber::new(stream.id(), placed.shard, placed.sequence),
             },
             Err(exception) => Self::Failed { error_code: exception.kind.into(), error_message: exception.message },
         }

@@ -15,12 +15,13 @@ use serde::Deserialize;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
+use crate::backend::local::LocalSequenceNumber;
 use crate::backend::local::{Cursor, PageLimit};
+use crate::checkpoints::ConsumerKind;
 use crate::kinesis::context::{Context, Stream, stop_dry_run};
 use crate::kinesis::document::document;
 use crate::kinesis::exception::{Exception, Kind, Outcome};
 use crate::kinesis::shapes::{Page, input};
-use crate::kinesis::tokens::SequenceNumber;
 use crate::kinesis::wire::{Encoding, Reply, Time};
 use crate::kinesis::{shapes, validate};
 use crate::rehearsal::ShardKey;
@@ -148,9 +149,10 @@ impl Subscription {
                 self.context.delay_data_call().await;
                 (self.next_idle_event, self.paused_until) =
                     (Instant::now() + IDLE_INTERVAL, Instant::now() + pause.unwrap_or_default());
+                self.stream.topic.note_read(ConsumerKind::FanOut, consumer, shard, page.next);
                 let mut output = Page::new(&self.stream, shard, &page);
                 output.continuation_sequence_number =
-                    self.cursor.map(|next| SequenceNumber::before(topic, shard, next.sequence));
+                    self.cursor.map(|next| LocalSequenceNumber::before(topic, shard, next.sequence));
                 let payload = self.context.encoding.encode(&output, Page::size_hint(&page));
                 return Ok(Some(event(self.context.encoding, "event", "SubscribeToShardEvent", payload)));
             }

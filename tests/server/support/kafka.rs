@@ -130,7 +130,9 @@ impl Kafka {
 
     pub fn delete(&mut self, topic: &str) -> Result<(), Code> {
         outcome(
-            self.call(&DeleteTopicsRequest::default().with_topic_names(vec![name(topic)]), 5).responses[0].error_code,
+            self.call(&DeleteTopicsRequest::default().with_timeout_ms(60_000).with_topic_names(vec![name(topic)]), 5)
+                .responses[0]
+                .error_code,
         )
     }
 

@@ -1,0 +1,214 @@
+//! How far behind each consumer is, from its checkpoints and the log. Never from samples, and never from a live
+//! consumer, so the age of a dead one keeps rising.
+
+pub mod kcl;
+pub mod probe;
+mod row;
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use parking_lot::Mutex;
+use tokio::time::{sleep, timeout};
+
+use self::kcl::{Application, Standing};
+pub use self::row::{Row, Unknown, roll_up};
+use crate::blocking;
+use crate::broker::Broker;
+use crate::checkpoints::{ConsumerKind, Offsets};
+use crate::clock::Clock;
+use crate::groups::inherited_start;
+use crate::log::ReadLimit;
+use crate::tasks::Tasks;
+use crate::topics::Topic;
+use crate::types::{Offset, PartitionId, Timestamp, TopicId};
+
+pub const HISTORY_INTERVAL: Duration = Duration::from_secs(2);
+const HISTORY_POINTS: usize = 150;
+/// Only this many consumers, the furthest behind, are shown with a history.
+pub const MAX_HISTORIES: usize = 200;
+
+const LOOKUP_INTERVAL: Duration = Duration::from_millis(200);
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(60);
+const CONCURRENT_LOOKUPS: usize = 8;
+
+type RecordKey = (TopicId, PartitionId, Offset);
+type Subject = (Arc<str>, ConsumerKind, Arc<str>);
+
+pub struct Lag {
+    /// None where only lease tables are watched.
+    broker: Option<Arc<Broker>>,
+    applications: Vec<Arc<Application>>,
+    clock: Clock,
+    /// The arrival times that the last snapshot needed. A record's never changes. None is one still to be read.
+    arrivals: Mutex<HashMap<RecordKey, Option<Timestamp>>>,
+    history: Mutex<BTreeMap<Subject, VecDeque<Option<f64>>>>,
+}
+
+/// Gathers one snapshot's rows.
+struct Snapshot {
+    rows: Vec<Row>,
+    now: Timestamp,
+    earlier: HashMap<RecordKey, Option<Timestamp>>,
+    arrivals: HashMap<RecordKey, Option<Timestamp>>,
+}
+
+impl Lag {
+    pub fn start(
+        broker: Option<Arc<Broker>>,
+        applications: Vec<Arc<Application>>,
+        clock: Clock,
+        tasks: &Tasks,
+    ) -> Arc<Self> {
+        let lag = Arc::new(Self { broker, applications, clock, arrivals: Mutex::default(), history: Mutex::default() });
+        tasks.spawn(lag.clone().keep_history());
+        tasks.spawn(lag.clone().keep_looking_up());
+        lag
+    }
+
+    /// The rows of one consumer and topic lie together. It reads index files, and never calls AWS.
+    pub fn snapshot(&self) -> Vec<Row> {
+        let mut arrivals = self.arrivals.lock();
+        let earlier = std::mem::take(&mut *arrivals);
+        let mut snapshot = Snapshot {
+            rows: Vec::new(),
+            now: self.clock.now(),
+            arrivals: HashMap::with_capacity(earlier.len()),
+            earlier,
+        };
+        if let Some(broker) = &self.broker {
+            snapshot.add_groups(broker);
+            for topic in broker.topics.catalog.all() {
+                for (kind, name, offsets) in topic.store.native_readers() {
+                    snapshot.add(name.into(), kind, &topic, Ok(&offsets));
+                }
+            }
+        }
+        for application in &self.applications {
+            let topic = self.broker.as_ref().and_then(|broker| broker.topics.catalog.get(&application.topic));
+            match (application.standing(), topic) {
+                (Standing::Offsets(id, offsets), Some(topic)) if id == topic.id => {
+                    snapshot.add(application.name.clone(), ConsumerKind::Kcl, &topic, Ok(&offsets));
+                }
+                (Standing::Unknown(why), Some(topic)) => {
+                    snapshot.add(application.name.clone(), ConsumerKind::Kcl, &topic, Err(why))
+                }
+                (standing, _) => snapshot.rows.extend(application.rows(standing, snapshot.now)),
+            }
+        }
+        *arrivals = snapshot.arrivals;
+        snapshot.rows
+    }
+
+    /// The worst age of each consumer and topic over the last few minutes, oldest first.
+    pub fn history_of(&self, row: &Row) -> VecDeque<Option<f64>> {
+        self.history.lock().get(&(row.consumer.clone(), row.kind, row.topic.clone())).cloned().unwrap_or_default()
+    }
+
+    /// One row for each consumer and topic, the furthest behind first.
+    pub fn ranking(&self) -> Vec<Row> {
+        let mut rows = roll_up(&self.snapshot());
+        rows.sort_by(|a, b| b.age_seconds.unwrap_or(0.0).total_cmp(&a.age_seconds.unwrap_or(0.0)));
+        rows
+    }
+
+    async fn keep_history(self: Arc<Self>) {
+        loop {
+            sleep(HISTORY_INTERVAL).await;
+            let lag = self.clone();
+            let rows = blocking::run(move || lag.ranking()).await;
+            let mut history = self.history.lock();
+            let mut earlier = std::mem::take(&mut *history);
+            for Row { consumer, kind, topic, age_seconds, .. } in rows.into_iter().take(MAX_HISTORIES) {
+                let subject = (consumer, kind, topic);
+                let mut points = earlier.remove(&subject).unwrap_or_default();
+                points.drain(..(points.len() + 1).saturating_sub(HISTORY_POINTS));
+                points.push_back(age_seconds);
+                history.insert(subject, points);
+            }
+        }
+    }
+
+    /// Reads the records whose arrival times were not at hand, which on Kinesis means replaying them.
+    async fn keep_looking_up(self: Arc<Self>) {
+        let Some(broker) = &self.broker else { return };
+        loop {
+            sleep(LOOKUP_INTERVAL).await;
+            let wanted =
+                |arrivals: parking_lot::MutexGuard<'_, HashMap<RecordKey, Option<Timestamp>>>| -> Vec<RecordKey> {
+                    arrivals.iter().filter(|(_, arrival)| arrival.is_none()).map(|(&key, _)| key).collect()
+                };
+            let wanted = self.arrivals.try_lock().map(wanted).unwrap_or_default();
+            let look_up = async |key @ (topic, partition, offset): RecordKey| {
+                let topic = broker.topics.catalog.get_by_id(topic)?;
+                let loaded =
+                    timeout(LOOKUP_TIMEOUT, topic.load(partition, offset, ReadLimit { bytes: 0, at_least_one: true }))
+                        .await;
+                Some((key, Some(loaded.ok()?.ok()?.writes().next()?.ok()?.entry.arrival)))
+            };
+            let found: Vec<_> = stream::iter(wanted).map(look_up).buffer_unordered(CONCURRENT_LOOKUPS).collect().await;
+            let lag = self.clone();
+            if found.iter().any(Option::is_some) {
+                blocking::run(move || lag.arrivals.lock().extend(found.into_iter().flatten())).await;
+            }
+        }
+    }
+}
+
+impl Snapshot {
+    fn add_groups(&mut self, broker: &Broker) {
+        for group in broker.groups.standings() {
+            let id: Arc<str> = group.id.into();
+            let mut topics: Vec<TopicId> = group.commits.keys().map(|key| key.0).chain(group.assigned_topics).collect();
+            topics.sort_unstable();
+            topics.dedup();
+            for topic in topics.into_iter().filter_map(|topic| broker.topics.catalog.get_by_id(topic)) {
+                let position = |partition| {
+                    let committed = group
+                        .commits
+                        .get(&(topic.id, partition))
+                        .map(|commit| commit.offset)
+                        .filter(|offset| offset.0 >= 0);
+                    Some((partition, committed.or_else(|| inherited_start(&topic, partition, &group.commits))?))
+                };
+                self.add(
+                    id.clone(),
+                    ConsumerKind::Group,
+                    &topic,
+                    Ok(&topic.partition_ids().filter_map(position).collect()),
+                );
+            }
+        }
+    }
+
+    /// The positions were read before the log is, so lag is never negative.
+    fn add(&mut self, consumer: Arc<str>, kind: ConsumerKind, topic: &Topic, positions: Result<&Offsets, Unknown>) {
+        let (name, retention): (Arc<str>, _) = (topic.name.as_str().into(), topic.store.retention());
+        for partition in topic.partition_ids() {
+            let position = positions.and_then(|offsets| offsets.get(&partition).copied().ok_or(Unknown::NoCommit));
+            let why = position.err().unwrap_or(Unknown::CatchingUp);
+            let mut row = Row {
+                offset: position.ok(),
+                ..Row::unknown(consumer.clone(), kind, name.clone(), partition.to_string(), why)
+            };
+            if let Some((position, bounds)) =
+                row.offset.and_then(|position| Some((position, topic.store.known_bounds(partition)?)))
+            {
+                match row.count(position, bounds).map(|unread| self.arrival_of(topic, partition, unread)) {
+                    Some(None) => {}
+                    arrival => row.date(arrival.flatten(), self.now, retention),
+                }
+            }
+            self.rows.push(row);
+        }
+    }
+
+    fn arrival_of(&mut self, topic: &Topic, partition: PartitionId, offset: Offset) -> Option<Timestamp> {
+        let key = (topic.id, partition, offset);
+        let find =
+            || self.earlier.get(&key).copied().flatten().or_else(|| topic.store.arrival_at_hand(partition, offset));
+        *self.arrivals.entry(key).or_insert_with(find)
+    }
+}
