@@ -15,9 +15,15 @@ def values(partition, start=0, stop=LENGTH):
     return [b"%d-%d" % (partition, offset) for offset in range(start, stop)]
 
 
+def mapping(stream_name):
+    return {"topic": TOPIC, "stream": stream_name, "partitions": 2, "format": "kpl"}
+
+
 def serve(gateway, stream, **backend):
-    mapping = {"topic": TOPIC, "stream": stream.name, "partitions": 2, "format": "kpl"}
-    broker = gateway(mapping, **backend).start()
+    return fill(gateway(mapping(stream.name), **backend).start(), stream)
+
+
+def fill(broker, stream):
     broker.wait_for_topic(TOPIC)
     for partition, key in enumerate(KEYS):
         broker.write(TOPIC, values(partition, 0, 10), partition)

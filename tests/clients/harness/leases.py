@@ -43,6 +43,21 @@ class Leases:
             self.dynamodb.put_item(TableName=self.name, Item=item)
         return self
 
+    def save(self, checkpoints):
+        """Writes what `checkpoints` reads, as a worker would."""
+        for shard, (checkpoint, sub_sequence) in checkpoints.items():
+            item = {
+                "leaseKey": {"S": shard},
+                "checkpoint": {"S": checkpoint},
+                "checkpointSubSequenceNumber": {"N": str(sub_sequence)},
+                "leaseCounter": {"N": "1"},
+                "leaseOwner": {"S": "worker"},
+            }
+            self.dynamodb.put_item(TableName=self.name, Item=item)
+
+    def drop(self, shard):
+        self.dynamodb.delete_item(TableName=self.name, Key={"leaseKey": {"S": shard}})
+
     def rows(self):
         """The leases by shard. KCL keeps other things in the table too."""
         items = self.dynamodb.scan(TableName=self.name, ConsistentRead=True)["Items"]

@@ -10,7 +10,8 @@ from pathlib import Path
 from harness.waiting import DEADLINE, eventually
 
 SUITE = Path(__file__).resolve().parents[1]
-PEER = SUITE.parents[1] / "scripts" / "peer"
+ROOT = SUITE.parents[1]
+PEER = ROOT / "scripts" / "peer"
 CACHE = Path(os.environ.get("SHARDGATE_TEST_CACHE") or Path.home() / ".cache/shardgate-tests")
 
 # Below the range that outgoing connections draw from, so none takes a restarting server's port.
@@ -48,6 +49,10 @@ class Process:
                 stdout=out,
                 stderr=err,
             )
+
+    @property
+    def pid(self):
+        return self._child.pid
 
     @property
     def stdout(self):

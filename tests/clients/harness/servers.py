@@ -20,6 +20,15 @@ def unique(prefix):
     return f"{prefix}-{uuid.uuid4().hex[:8]}"
 
 
+def http_address_of(process):
+    """Waits until a shardgate process has printed its last listener."""
+    listening = process.until(
+        lambda: re.search(r"^http listening on (\S+)\n", process.stdout, re.MULTILINE),
+        "its listeners",
+    )
+    return listening[1]
+
+
 class Server(Broker):
     def __init__(self, processes):
         self.port = free_port()
@@ -90,11 +99,7 @@ class Shardgate(Server):
 
     def start(self, ready=True):
         process = self.launch()
-        listening = process.until(
-            lambda: re.search(r"^http listening on (\S+)\n", process.stdout, re.MULTILINE),
-            "its listeners",
-        )
-        self.http_address = listening[1]
+        self.http_address = http_address_of(process)
         if ready:
             process.until(lambda: self.http_status("/readyz") == 200, "readiness")
         return self
