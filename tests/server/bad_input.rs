@@ -4,8 +4,11 @@ use std::io::Write;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use kafka_protocol::messages::*;
 use kafka_protocol::records::{Compression, Record};
+use serde_json::json;
 
 use crate::support::Node;
 use crate::support::batches::*;
@@ -159,4 +162,37 @@ fn transactions_are_refused_with_a_reason() {
     let reply = node.kafka().call(&FindCoordinatorRequest::default().with_key(name("id")).with_key_type(1), 3);
     assert_eq!(outcome(reply.error_code), Err(Code::InvalidRequest));
     assert!(reply.error_message.unwrap().contains("transactions"));
+}
+
+#[test]
+fn a_small_request_cannot_ask_for_a_huge_amount_of_work() {
+    let node = start();
+    let broker = DescribeConfigsResource::default().with_resource_type(4).with_resource_name(name("1"));
+    let repeated = DescribeConfigsRequest::default().with_resources(vec![broker; 1000]);
+    assert_eq!(node.kafka().call(&repeated, 4).results.len(), 1);
+
+    let protocols = (0..65).map(|n| JoinGroupRequestProtocol::default().with_name(name(&n.to_string())));
+    let join = (JoinGroupRequest::default().with_group_id(name("g")).with_protocol_type(name("consumer")))
+        .with_session_timeout_ms(10_000)
+        .with_protocols(protocols.collect());
+    assert_eq!(outcome(node.kafka().call(&join, 3).error_code), Err(Code::InconsistentGroupProtocol));
+
+    let mut kafka = node.kafka();
+    kafka.write(&frame(&produce_request("t", std::iter::repeat_n((0, Bytes::new()), 200_001)), PRODUCE, 0));
+    assert!(kafka.is_closed());
+
+    node.kafka().delete("t").unwrap();
+    let refusal = node.kinesis().try_on("t", "CreateStream", json!({"ShardCount": i32::MAX}));
+    assert_eq!(refusal, Err("LimitExceededException".into()));
+}
+
+#[test]
+fn a_page_of_kinesis_records_ends_when_its_batches_have_inflated_too_far() {
+    let (node, padding) = (start(), Bytes::from(vec![0; 20 << 20]));
+    let padded = Record { headers: [(name("h"), Some(padding))].into(), ..record(None, "v") };
+    let padded = encode([padded], Compression::Zstd);
+    (0..6).for_each(|_| _ = node.kafka().produce("t", 0, padded.clone()).unwrap());
+    let (kinesis, count) = (node.kinesis(), |page: serde_json::Value| page["Records"].as_array().unwrap().len());
+    assert_eq!(count(kinesis.call("GetRecords", json!({"ShardIterator": kinesis.iterator("t", 0, json!({}))}))), 4);
+    assert_eq!(kinesis.read("t", 0).len(), 6);
 }

@@ -35,7 +35,9 @@ function history(points, intervalSeconds) {
     const isJoined = index > 0 && points[index - 1] !== null;
     return age === null ? "" : `${isJoined ? "L" : "M"}${x},${height - 2 - (age / top) * (height - 4)}`;
   });
-  return svg("svg", { class: "history", width, height }, svg("path", { d: steps.join("") }));
+  // Each line has its own scale, so it says how high it goes.
+  const peak = svg("text", { x: width + 8, y: height / 2 }, top > 1 ? `max ${duration(top)}` : "");
+  return svg("svg", { class: "history", width: width + 80, height }, svg("path", { d: steps.join("") }), peak);
 }
 
 function consumerRow({ lag, history: points }, intervalSeconds) {
@@ -91,7 +93,7 @@ function lineage(shards) {
 
 function topicCard(topic) {
   const facts = [
-    `stream ${topic.stream}`,
+    ...(topic.stream === topic.name ? [] : [`stream ${topic.stream}`]),
     `${plural(topic.partitions, "partition")} in ${plural(topic.open_shards, "shard")}`,
     topic.records === null ? "catching up" : plural(topic.records, "record"),
     size(topic.bytes),
