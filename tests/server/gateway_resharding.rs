@@ -169,11 +169,12 @@ fn import(gateway: &Node, shown: &Value) -> Value {
 #[test]
 fn every_offset_has_a_checkpoint_that_leads_back_to_it() {
     let aws = Node::rehearsal("");
-    let gateway = Node::gateway(&aws, "", "topics: [{topic: t, partitions: 1}]");
+    let gateway = Node::gateway(&aws, "read: poll", "topics: [{topic: t, partitions: 1}]");
     let (kinesis, mut kafka) = (aws.kinesis(), gateway.kafka());
     kafka.produce("t", 0, batch(numbered(0..3))).unwrap();
+    // So that one mark falls in an idle stretch.
     aws.advance_clock(1000);
-    kafka.bounds("t", 0);
+    (0..3).for_each(|_| _ = kafka.bounds("t", 0));
     kinesis.put("t", "a", aggregate(&[("a", "3"), ("a", "4")]));
     (0..2).for_each(|_| assert_eq!(kafka.produce("t", 0, idempotent(1, 0, "5")), Ok(5)));
     kafka

@@ -11,6 +11,7 @@ use super::shard::Shard;
 use super::topic::KinesisTopic;
 use crate::aws::kinesis::{Page, StartAt};
 use crate::aws::{AwsError, Kind};
+use crate::types::SequenceNumber;
 
 /// Reading from a time starts this much earlier. Arrival times are not in order, and AWS accepts calls from a clock
 /// that is up to five minutes off.
@@ -119,8 +120,14 @@ pub fn start_at(topic: &KinesisTopic, reached: &Mark) -> StartAt {
             StartAt::Time(reached.read_up_to - TIME_SLACK)
         }
         Position::From(time) => StartAt::Time(reached.read_up_to.max(*time) - TIME_SLACK),
-        // AWS does not say what it does with the number of an expired record.
-        Position::After(_) if reached.state.clock <= topic.horizon() + EXPIRY_MARGIN => StartAt::Oldest,
-        Position::After(sequence) => StartAt::After(sequence.clone()),
+        Position::After(_) => last_retained(topic, reached).map_or(StartAt::Oldest, StartAt::After),
+    }
+}
+
+/// The last record that a mark covers, unless it may have expired. AWS does not say what it does with such a number.
+pub fn last_retained(topic: &KinesisTopic, mark: &Mark) -> Option<SequenceNumber> {
+    match &mark.state.position {
+        Position::After(sequence) if mark.state.clock > topic.horizon() + EXPIRY_MARGIN => Some(sequence.clone()),
+        _ => None,
     }
 }

@@ -84,6 +84,8 @@ impl<'a> Reader<'a> {
         }
         let mut source = Source::new(topic, shard);
         while !reader.progress.is_final {
+            // Taken before the read, so that a pause of the machine never counts as time that was read.
+            let began = topic.shared.clock.now();
             let (page, asked_at) = reader.read(&mut source).await?;
             // Checked after the read, since records may have expired while it was held up.
             if reader.progress.read_up_to + source.crossed_empty() <= topic.horizon() {
@@ -93,8 +95,7 @@ impl<'a> Reader<'a> {
             }
             reader.take_in(&page.records).await?;
             if page.is_at_tip() {
-                let asked_at = topic.shared.clock.now() - asked_at.elapsed();
-                reader.progress.read_up_to = reader.progress.read_up_to.max(asked_at);
+                reader.progress.read_up_to = reader.progress.read_up_to.max(began);
             }
             reader.progress.is_final = page.is_last;
             reader.show_progress(&page, asked_at);

@@ -15,7 +15,7 @@ use super::shard::Shard;
 use super::topic::KinesisTopic;
 use crate::aws::AwsError;
 use crate::aws::kinesis::{MAX_PAGE_RECORDS, Page};
-use crate::types::PartitionId;
+use crate::types::{PartitionId, Timestamp};
 
 const IDLE_POLL_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -24,6 +24,9 @@ const READ_BACK_PATIENCE: Duration = Duration::from_secs(2);
 
 /// An idle shard may never report zero. After this long with nothing but empty pages, a small distance is the tip.
 const TIP_PATIENCE: Duration = Duration::from_secs(30);
+
+/// After a pause this long, the events that a subscription has buffered no longer say where the tip is.
+const MAX_PAUSE: Duration = Duration::from_secs(60);
 
 const FIRST_RETRY: Duration = Duration::from_secs(6);
 const MAX_RETRY: Duration = Duration::from_secs(600);
@@ -42,6 +45,7 @@ pub struct Source<'a> {
     was_empty: bool,
     empty_run: Option<EmptyRun>,
     crossed: Duration,
+    last_call: Timestamp,
 }
 
 /// Consecutive empty pages, none of which claimed to be at the tip.
@@ -65,6 +69,7 @@ impl<'a> Source<'a> {
             was_empty: false,
             empty_run: None,
             crossed: Duration::ZERO,
+            last_call: topic.shared.clock.now(),
         }
     }
 
@@ -76,6 +81,10 @@ impl<'a> Source<'a> {
         reached: &Mark,
         partitions: &BTreeSet<PartitionId>,
     ) -> Result<(Page, Instant), AwsError> {
+        let now = self.topic.shared.clock.now();
+        if now.since(std::mem::replace(&mut self.last_call, now)) > MAX_PAUSE && self.subscription.is_some() {
+            *self = Self::new(self.topic, self.shard);
+        }
         let is_forced = self.topic.shared.options.read == ReadMode::FanOut;
         let is_wanted =
             self.topic.shared.options.read == ReadMode::Auto && self.topic.format.is_some() && self.is_at_tip;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::marks::Mark;
 use super::numbering::Position;
-use super::poller::{Poller, start_at};
+use super::poller::{Poller, last_retained};
 use super::shard::Shard;
 use super::topic::KinesisTopic;
 use super::trace::Trace;
@@ -193,7 +193,7 @@ impl KinesisTopic {
 
     /// The last user record that a mark covers, unless it may have expired.
     async fn last_place_of(&self, shard: &Shard, mark: &Mark) -> Result<Option<Place>> {
-        let StartAt::After(sequence) = start_at(self, mark) else { return Ok(None) };
+        let Some(sequence) = last_retained(self, mark) else { return Ok(None) };
         let mut poller = Poller::starting_at(StartAt::At(sequence.clone()));
         loop {
             let page = poller.next(self, shard, mark, 1).await?;
