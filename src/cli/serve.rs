@@ -29,7 +29,7 @@ pub struct Serve {
     /// Where Kinesis clients connect, on the local backend [default: 127.0.0.1:4567]
     #[arg(long, env = "SHARDGATE_KINESIS", value_name = "ADDR")]
     kinesis: Option<HostPort>,
-    /// Where /healthz and /readyz are served [default: 127.0.0.1:9308]
+    /// Where the status page, /metrics and health checks are served [default: 127.0.0.1:9308]
     #[arg(long, env = "SHARDGATE_HTTP", value_name = "ADDR")]
     http: Option<HostPort>,
     /// A topic to create before becoming ready; may be repeated

@@ -1,5 +1,6 @@
 //! One partition of a topic on Kinesis: what is cached of it, and how far its reader has come.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,9 +18,10 @@ use crate::types::{Offset, ShardId, Timestamp};
 
 /// A replay is kept at least this long after its last use, so that its reader gets to finish it.
 const REPLAY_GRACE: Duration = Duration::from_secs(3);
-/// Kinesis producers may have written since the last poll. An offset is called out of range only this soon after
-/// one, and an end offset waits this long for the next.
-const TIP_LIFETIME: Duration = Duration::from_millis(100);
+/// Longer than a client takes to fetch again.
+const DOUBT_LIFETIME: Duration = Duration::from_secs(10);
+const MAX_DOUBTS: usize = 256;
+/// Kinesis producers may have written since the last poll, so an end offset waits this long for the next.
 const TIP_PATIENCE: Duration = Duration::from_secs(1);
 const MAX_REPLAYS: usize = 64;
 
@@ -39,10 +41,12 @@ pub enum Status {
 
 struct Inner {
     status: Status,
-    /// When the reader last asked for a page that reached the tip, and when it got it.
-    tip: Option<(Instant, Instant)>,
+    /// When the last page that reached the tip was asked for.
+    tip: Option<Instant>,
     /// Somebody is waiting for the next such page.
     wants_tip: bool,
+    /// Offsets past the end that were fetched, and since when.
+    doubted: BTreeMap<Offset, Instant>,
     start: Offset,
     /// The records up to the end.
     tail: CachedLog,
@@ -84,12 +88,28 @@ pub struct Evictable {
     is_replay: bool,
 }
 
+impl Inner {
+    /// Only a look at the tip that began after the fetch shows that the offset does not exist.
+    fn judge_past_the_end(&mut self, offset: Offset) -> Result<Lookup> {
+        self.doubted.retain(|_, since| since.elapsed() < DOUBT_LIFETIME);
+        if self.doubted.len() > MAX_DOUBTS {
+            self.doubted.pop_first();
+        }
+        if self.tip >= Some(*self.doubted.entry(offset).or_insert_with(Instant::now)) {
+            return Err(Error::OffsetOutOfRange);
+        }
+        self.wants_tip = true;
+        Ok(Lookup::PastTheEnd)
+    }
+}
+
 impl Partition {
     pub(super) fn new(tail: CachedLog, clock: Clock) -> Self {
         let inner = Inner {
             status: Status::CatchingUp,
             tip: None,
             wants_tip: false,
+            doubted: BTreeMap::new(),
             start: Offset(0),
             tail,
             marked: Offset(0),
@@ -113,7 +133,7 @@ impl Partition {
     /// Everything from before `asked_at` has been numbered. Returns whether the partition has just become live.
     pub fn note_tip(&self, asked_at: Instant) -> bool {
         let mut inner = self.inner.lock();
-        inner.tip = Some((asked_at, Instant::now()));
+        inner.tip = Some(asked_at);
         let has_become_live = std::mem::replace(&mut inner.status, Status::Live) != Status::Live;
         if std::mem::take(&mut inner.wants_tip) || has_become_live {
             self.end.wake();
@@ -170,7 +190,7 @@ impl Partition {
             self.end.register(&waiter);
             let (status, is_current) = {
                 let mut inner = self.inner.lock();
-                let is_current = inner.tip.is_some_and(|(tip_asked_at, _)| tip_asked_at >= asked_at);
+                let is_current = inner.tip >= Some(asked_at);
                 inner.wants_tip |= !is_current;
                 (inner.status.clone(), is_current || asked_at.elapsed() >= TIP_PATIENCE)
             };
@@ -195,13 +215,7 @@ impl Partition {
         if offset >= bounds.end {
             return match &inner.status {
                 Status::Live if offset == bounds.end => Ok(Lookup::Found(Slice { bounds, extent: None })),
-                Status::Live if inner.tip.is_some_and(|(_, seen_at)| seen_at.elapsed() < TIP_LIFETIME) => {
-                    Err(Error::OffsetOutOfRange)
-                }
-                Status::Live => {
-                    inner.wants_tip = true;
-                    Ok(Lookup::PastTheEnd)
-                }
+                Status::Live => inner.judge_past_the_end(offset),
                 // An empty reply would tell a client that it has read everything.
                 Status::CatchingUp => {
                     Err(Error::Unavailable("the gateway is still catching up with the stream".into()))
