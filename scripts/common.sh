@@ -112,16 +112,21 @@ venv_recipe() { pip_install "$suite" "$1"; }
 
 aws_cli_recipe() { pip_install "$suite/aws-cli" "$1"; }
 
+moto_recipe() { pip_install "$suite/moto" "$1"; }
+
 java_recipe() {
   # Some of Kafka's jars name optional neighbours in their manifests, which -Xlint:path reports.
   javac -Xlint:all,-path -Werror -proc:none -cp "$cache/kafka/*" -d "$1" "$suite"/java/*.java
+  mkdir -p "$1/META-INF/services"
+  echo "Connectors\$Counter" >"$1/META-INF/services/org.apache.kafka.connect.source.SourceConnector"
+  echo "Connectors\$Appender" >"$1/META-INF/services/org.apache.kafka.connect.sink.SinkConnector"
 }
 
-aws_jars_recipe() { copy_jars "$suite/aws-java/$(basename "$1" -jars)" "$1"; }
+jars_recipe() { copy_jars "$suite/jvm/$(basename "$1" -jars)" "$1"; }
 
-aws_java_recipe() {
+jvm_recipe() {
   javac -Xlint:all,-path -Werror -proc:none -cp "$1-jars/*" -d "$1" \
-    "$suite/aws-java/$(basename "$1")"/*.java
+    "$suite/jvm/$(basename "$1")"/*.java
 }
 
 go_recipe() {
@@ -129,6 +134,11 @@ go_recipe() {
   go build -C "$suite/go" -buildvcs=false -o "$1/kinesis" ./kinesis
 }
 
+# The client's own tests are compiled from the module cache, and never copied.
+franz_go_recipe() { go test -C "$suite/go" -vet=off -c -o "$1/kgo.test" github.com/twmb/franz-go/pkg/kgo; }
+
+provide_franz_go() { provide franz-go franz_go_recipe "$suite"/go/go.*; }
+provide_moto() { provide moto moto_recipe "$suite/moto/requirements.txt"; }
 provide_kafka() { provide kafka kafka_recipe "$suite/peers/pom.xml"; }
 provide_emulators() { provide emulators emulators_recipe "$suite/peers/package-lock.json"; }
 provide_node() { provide node node_recipe "$suite/node/package-lock.json"; }
@@ -144,8 +154,8 @@ provide_java() {
   provide java java_recipe "$suite/peers/pom.xml" "$suite"/java/*.java
 }
 
-# provide_aws_java sdk|kcl|kpl: each has its own classpath, since they need different SDK versions.
-provide_aws_java() {
-  provide "$1-jars" aws_jars_recipe "$suite/aws-java/$1/pom.xml"
-  provide "$1" aws_java_recipe "$suite/aws-java/$1"/*
+# provide_jvm sdk|kcl|kpl|streams|flink: each has its own classpath, since their libraries conflict.
+provide_jvm() {
+  provide "$1-jars" jars_recipe "$suite/jvm/$1/pom.xml"
+  provide "$1" jvm_recipe "$suite/jvm/$1"/*
 }

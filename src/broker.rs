@@ -8,12 +8,14 @@ use crate::error::Result;
 use crate::groups::Groups;
 use crate::producer_ids::ProducerIds;
 use crate::topics::{Topic, Topics};
+use crate::transactions::Transactions;
 
 pub struct Broker {
     pub cluster_id: String,
     pub topics: Arc<Topics>,
     pub groups: Arc<Groups>,
-    pub producer_ids: ProducerIds,
+    pub producer_ids: Arc<ProducerIds>,
+    pub transactions: Arc<Transactions>,
     pub clock: Clock,
     pub data_dir: PathBuf,
 }

@@ -30,6 +30,8 @@ pub enum Error {
     OutOfOrder,
     #[error("the producer has since written with a newer epoch")]
     ProducerFenced,
+    #[error("the producer has a transaction open, and the batch is not part of it")]
+    OutsideTransaction,
     /// A permission is missing, at AWS or in the topic's mapping.
     #[error("{0}")]
     Denied(String),

@@ -8,7 +8,9 @@ use tempfile::{NamedTempFile, TempDir};
 
 use crate::error::{AtPath, Error, Result};
 
-const FORMAT: &str = "shardgate data folder, format 1";
+const FORMAT: &str = "shardgate data folder, format 2";
+/// Its files open as they are. It is relabelled, because its release could not read what is written next.
+const FIRST_FORMAT: &str = "shardgate data folder, format 1";
 
 const LOCAL: &str = "local";
 const GATEWAY_STATE: &str = "gateway-state";
@@ -85,8 +87,9 @@ fn check_format(folder: &Path) -> Result<()> {
     let path = folder.join("format");
     match fs::read_to_string(&path) {
         Ok(found) if found.trim() == FORMAT => Ok(()),
+        Ok(found) if found.trim() == FIRST_FORMAT => write_format(folder, &path),
         Ok(found) => Err(Error::Unreadable(format!(
-            "{} says '{}', and this release reads only '{FORMAT}'",
+            "{} says '{}', and this release reads up to '{FORMAT}'",
             path.display(),
             found.trim().escape_debug()
         ))),
@@ -96,11 +99,15 @@ fn check_format(folder: &Path) -> Result<()> {
                 let folder = folder.display();
                 return Err(Error::Failed(format!("{folder} holds '{name}' but is not a shardgate data folder")));
             }
-            let mut file = NamedTempFile::new_in(folder).at(folder)?;
-            writeln!(file, "{FORMAT}").and_then(|()| file.as_file().sync_all()).at(&path)?;
-            file.persist(&path).map_err(|error| error.error).at(&path)?;
-            sync(folder)
+            write_format(folder, &path)
         }
         Err(error) => Err(error).at(&path),
     }
+}
+
+fn write_format(folder: &Path, path: &Path) -> Result<()> {
+    let mut file = NamedTempFile::new_in(folder).at(folder)?;
+    writeln!(file, "{FORMAT}").and_then(|()| file.as_file().sync_all()).at(path)?;
+    file.persist(path).map_err(|error| error.error).at(path)?;
+    sync(folder)
 }

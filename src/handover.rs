@@ -75,12 +75,9 @@ pub async fn carry_out(
 impl GroupAccess<'_> {
     async fn read(&mut self, id: &str) -> Result<(bool, Commits)> {
         match self {
-            Self::Running(groups) => {
-                let has_members = groups.describe(id).is_ok_and(|(_, membership)| !membership.members.is_empty());
-                Ok((has_members, groups.read_commits(id, Commits::clone)))
-            }
+            Self::Running(groups) => Ok((groups.has_members(id), groups.read_commits(id, Commits::clone))),
             Self::Saved(saved) => {
-                let has_members = saved.reload().await?.is_some_and(|membership| !membership.members.is_empty());
+                let has_members = saved.reload().await?.is_some_and(|record| record.has_members());
                 Ok((has_members, saved.commits()))
             }
         }

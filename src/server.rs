@@ -22,12 +22,14 @@ use crate::http::Site;
 use crate::lag::Lag;
 use crate::lag::kcl::Application;
 use crate::net::Listener;
+use crate::objects::Objects;
 use crate::producer_ids::ProducerIds;
 use crate::rehearsal::Rehearsal;
 use crate::state::{Key, State};
 use crate::store::Store;
 use crate::tasks::Tasks;
 use crate::topics::{Backend, Catalog, Mappings, Policy, Topics};
+use crate::transactions::{self, Transactions};
 use crate::{aws, blocking, http, kafka, kinesis, tls};
 
 pub struct Server {
@@ -121,7 +123,13 @@ impl Server {
             (Arc::new(Mappings(config.mappings.clone())), config.backend == BackendConfig::Local);
         let (backend, state) = match &config.backend {
             BackendConfig::Local => self.open_local(config.fsync, mappings.clone()).await?,
-            BackendConfig::Kinesis(kinesis) => self.open_kinesis(kinesis, config.fsync, mappings.clone()).await?,
+            BackendConfig::Kinesis(kinesis) => {
+                let archive = match &config.archive {
+                    Some(archive) => Some(Objects::open(archive, kinesis.region.as_deref()).await?),
+                    None => None,
+                };
+                self.open_kinesis(kinesis, config.fsync, mappings.clone(), archive).await?
+            }
         };
         let policy = Policy {
             mappings,
@@ -133,11 +141,21 @@ impl Server {
         self.tasks.spawn(topics.clone().keep_discovering());
         let groups = Arc::new(Groups::load(state.clone(), self.store.is_none(), self.tasks.clone()).await?);
         self.tasks.spawn(groups.clone().keep_releasing_holds(self.catalog.clone(), config.max_hold));
+        let producer_ids = Arc::new(ProducerIds::new(state.clone()));
+        let transactions = Transactions::load(transactions::Parts {
+            state: state.clone(),
+            catalog: self.catalog.clone(),
+            groups: groups.clone(),
+            producer_ids: producer_ids.clone(),
+            clock: self.clock.clone(),
+            tasks: self.tasks.clone(),
+        });
         let broker = Broker {
             cluster_id: state.save_once(&Key::new("cluster", "id"), URL_SAFE_NO_PAD.encode(Uuid::new_v4())).await?,
             topics,
             groups,
-            producer_ids: ProducerIds::new(state.clone()),
+            producer_ids,
+            transactions: transactions.await?,
             clock: self.clock.clone(),
             data_dir: self.folder.path().into(),
         };
@@ -150,6 +168,7 @@ impl Server {
         Rehearsal::restore_clock(&self.clock, &state).await?;
         let backend = LocalBackend::open(store.clone(), self.catalog.clone(), mappings, self.clock.clone()).await?;
         self.tasks.spawn(backend.clone().keep_enforcing_retention());
+        self.tasks.spawn(backend.clone().keep_compacting());
         Ok((self.local.insert(backend).clone(), state))
     }
 
@@ -158,6 +177,7 @@ impl Server {
         config: &KinesisConfig,
         fsync: bool,
         mappings: Arc<Mappings>,
+        archive: Option<Objects>,
     ) -> Result<(Arc<dyn Backend>, State)> {
         let aws = aws::load_config(config.region.as_deref()).await?;
         let state = match &config.state {
@@ -176,6 +196,7 @@ impl Server {
             catalog: self.catalog.clone(),
             mappings,
             cache_folder: self.folder.fresh_cache()?,
+            archive,
             clock: self.clock.clone(),
             tasks: self.tasks.clone(),
             options: config.options,

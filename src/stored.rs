@@ -9,7 +9,8 @@ use serde::de::DeserializeOwned;
 
 use crate::error::{Error, Result};
 
-const VERSION: u8 = 1;
+/// Version 2 only added fields, so a value of version 1 reads the same way.
+const VERSION: u8 = 2;
 
 pub fn encode(value: &impl Serialize) -> Bytes {
     let mut bytes = vec![VERSION];
@@ -25,7 +26,7 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     };
     match bytes.split_last_chunk() {
         Some((body, checksum)) if crc32_iscsi(body) == u32::from_be_bytes(*checksum) => match body {
-            [VERSION, value @ ..] => rmp_serde::from_slice(value).map_err(|error| unreadable(&error.to_string())),
+            [1..=VERSION, value @ ..] => rmp_serde::from_slice(value).map_err(|error| unreadable(&error.to_string())),
             _ => Err(unreadable("it was written by a later release of shardgate")),
         },
         _ => Err(unreadable("its checksum is wrong")),

@@ -14,13 +14,17 @@ pub struct BatchBuilder {
 
 impl BatchBuilder {
     pub fn new(timestamp: Timestamp) -> Self {
+        Self { bytes: Self::header(timestamp), count: 0 }
+    }
+
+    pub(super) fn header(timestamp: Timestamp) -> Vec<u8> {
         let mut bytes = vec![0; HEADER_BYTES];
         bytes[MAGIC_AT] = MAGIC;
         put(&mut bytes, BASE_TIMESTAMP_AT, timestamp.0.to_be_bytes());
         put(&mut bytes, MAX_TIMESTAMP_AT, timestamp.0.to_be_bytes());
         // Producer id, epoch and sequence are all -1.
         bytes[PRODUCER_ID_AT..COUNT_AT].fill(0xff);
-        Self { bytes, count: 0 }
+        bytes
     }
 
     pub fn push(&mut self, key: Option<&[u8]>, value: &[u8]) {

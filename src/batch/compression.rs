@@ -1,7 +1,7 @@
-//! Decompression with a bound on its output.
+//! Kafka's codecs. Decompression has a bound on its output.
 
 use std::cell::RefCell;
-use std::io::Read;
+use std::io::{self, Read, Write};
 
 use bytes::Bytes;
 use zstd::zstd_safe::DCtx;
@@ -45,6 +45,22 @@ impl Codec {
             Self::Zstd => inflate_zstd(&input, max_bytes),
         };
         output.map(Bytes::from)
+    }
+
+    pub(super) fn deflate(self, input: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
+        match self {
+            Self::None => out.write_all(input),
+            Self::Gzip => {
+                flate2::bufread::GzEncoder::new(input, flate2::Compression::default()).read_to_end(out).map(drop)
+            }
+            Self::Snappy => out.write_all(&snap::raw::Encoder::new().compress_vec(input)?),
+            Self::Lz4 => {
+                let mut encoder = lz4_flex::frame::FrameEncoder::new(out);
+                encoder.write_all(input)?;
+                Ok(encoder.try_finish()?)
+            }
+            Self::Zstd => out.write_all(&zstd::bulk::compress(input, zstd::DEFAULT_COMPRESSION_LEVEL)?),
+        }
     }
 }
 

@@ -5,7 +5,9 @@
 
 mod builder;
 mod compression;
+mod marker;
 mod record;
+mod rewrite;
 #[cfg(test)]
 pub mod testing;
 
@@ -14,6 +16,7 @@ use crc_fast::crc32_iscsi;
 
 pub use self::builder::BatchBuilder;
 pub use self::compression::{Codec, MAX_INFLATED_BYTES};
+pub use self::marker::{Decision, is_control_header};
 pub use self::record::{Cursor, Record, Records, put_nullable, put_varint};
 use crate::types::{Offset, Timestamp};
 
@@ -46,6 +49,7 @@ const CODEC_MASK: u8 = 0x07;
 const LOG_APPEND_TIME: u8 = 0x08;
 const TRANSACTIONAL: u8 = 0x10;
 const CONTROL: u8 = 0x20;
+const DELETE_HORIZON: u8 = 0x40;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum BatchError {
@@ -102,10 +106,15 @@ impl Batch {
         if count < 1 || count - 1 != i32::from_be_bytes(batch.field(LAST_OFFSET_DELTA_AT)) {
             return Err(BatchError::Invalid("its record count and last offset disagree"));
         }
-        if batch.producer().is_some_and(|producer| producer.first_sequence < 0) {
+        if batch.producer().is_some_and(|producer| producer.first_sequence < 0) && !batch.is_control() {
             return Err(BatchError::Invalid("it has a producer id but no sequence number"));
         }
         Ok(batch)
+    }
+
+    /// For bytes that a log has checked against its own checksum. Compaction may have thinned their records.
+    pub fn from_log(bytes: Bytes) -> Self {
+        Self(bytes)
     }
 
     /// Completes a header followed by uncompressed records, whatever codec the header names.
@@ -119,6 +128,9 @@ impl Batch {
 
     /// Checks every record, and corrects the header's maximum timestamp as Kafka does.
     pub fn validate(&self, max_inflated_bytes: usize) -> Result<ValidBatch, BatchError> {
+        if self.delete_horizon().is_some() {
+            return Err(BatchError::Invalid("only compaction may set a delete horizon"));
+        }
         let records = self.inflate(max_inflated_bytes)?;
         let (mut count, mut min_delta, mut max_delta) = (0, i64::MAX, i64::MIN);
         for record in Records::new(&records) {
@@ -135,7 +147,7 @@ impl Batch {
             return Err(BatchError::Invalid("it holds another number of records than its header says"));
         }
         let timestamp = |delta: i64| {
-            let sum = i64::from_be_bytes(self.field(BASE_TIMESTAMP_AT)).checked_add(delta);
+            let sum = self.base_timestamp().0.checked_add(delta);
             sum.map(Timestamp).ok_or(BatchError::Invalid("a timestamp overflows"))
         };
         let (min_timestamp, max_timestamp) = (timestamp(min_delta)?, timestamp(max_delta)?);
@@ -172,6 +184,11 @@ impl Batch {
         u32::from_be_bytes(self.field(COUNT_AT))
     }
 
+    /// How many offsets the batch covers. After compaction that is more than it has records.
+    pub fn span(&self) -> u32 {
+        u32::from_be_bytes(self.field(LAST_OFFSET_DELTA_AT)) + 1
+    }
+
     pub fn codec(&self) -> Result<Codec, BatchError> {
         Codec::from_id(self.0[FLAGS_AT] & CODEC_MASK)
     }
@@ -186,8 +203,7 @@ impl Batch {
 
     /// The timestamp that consumers see on one of this batch's records.
     pub fn timestamp_of(&self, record: &Record<'_>) -> Timestamp {
-        let base = i64::from_be_bytes(self.field(BASE_TIMESTAMP_AT));
-        self.log_append_time().unwrap_or(Timestamp(base.wrapping_add(record.timestamp_delta)))
+        self.log_append_time().unwrap_or(Timestamp(self.base_timestamp().0.wrapping_add(record.timestamp_delta)))
     }
 
     pub fn is_transactional(&self) -> bool {
@@ -195,7 +211,7 @@ impl Batch {
     }
 
     pub fn is_control(&self) -> bool {
-        self.0[FLAGS_AT] & CONTROL != 0
+        is_control_header(&self.0)
     }
 
     pub fn producer(&self) -> Option<ProducerStamp> {
@@ -205,6 +221,10 @@ impl Batch {
             epoch: i16::from_be_bytes(self.field(PRODUCER_EPOCH_AT)),
             first_sequence: i32::from_be_bytes(self.field(BASE_SEQUENCE_AT)),
         })
+    }
+
+    fn base_timestamp(&self) -> Timestamp {
+        Timestamp(i64::from_be_bytes(self.field(BASE_TIMESTAMP_AT)))
     }
 
     fn restamped(&self, max_timestamp: Timestamp, time_flag: u8) -> Self {

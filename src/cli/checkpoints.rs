@@ -163,6 +163,7 @@ impl Session {
             mappings: Arc::new(Mappings(self.config.mappings.clone())),
             // An observer caches nothing.
             cache_folder: PathBuf::new(),
+            archive: None,
             clock: clock.clone(),
             tasks: Tasks::default(),
             options: self.kinesis.options,

@@ -9,7 +9,7 @@ use hyper::Method;
 use super::table::table;
 use crate::error::Result;
 use crate::http::client;
-use crate::lag::Row;
+use crate::lag::{Row, sort_by_age};
 use crate::net::HostPort;
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
@@ -33,7 +33,7 @@ impl Lag {
         let clear = if self.watch && !self.json && std::io::stdout().is_terminal() { CLEAR_SCREEN } else { "" };
         loop {
             let mut rows: Vec<Row> = client::call(&self.http, Method::GET, "/lag.json", &()).await?;
-            rows.sort_by(|a, b| b.age_seconds.unwrap_or(0.0).total_cmp(&a.age_seconds.unwrap_or(0.0)));
+            sort_by_age(&mut rows);
             let text = if self.json { serde_json::json!(rows).to_string() + "\n" } else { as_table(&rows) };
             // A reader that has gone, as in a pipe to `head`, is no error.
             if write!(std::io::stdout(), "{clear}{text}").is_err() || !self.watch {

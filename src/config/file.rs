@@ -15,6 +15,7 @@ use crate::format::plain::Plain;
 use crate::format::{Format, Packing};
 use crate::lag::kcl::KclConfig;
 use crate::net::HostPort;
+use crate::objects::{Location, ObjectsConfig};
 use crate::rehearsal::{Faults, RehearsalConfig};
 use crate::tls::TlsConfig;
 use crate::topics::settings::Settings;
@@ -36,6 +37,7 @@ pub(super) struct File {
     max_hold: Option<Parsed<Interval>>,
     tls: Option<Checked<Tls>>,
     backend: Option<Checked<Backend>>,
+    archive: Option<Checked<Archive>>,
     rehearsal: Option<Checked<Rehearsal>>,
     topics: Option<Vec<Checked<Topic>>>,
     kcl: Option<Vec<Checked<Kcl>>>,
@@ -64,6 +66,14 @@ struct Listen {
     kafka: Option<OneOrMore<Listener>>,
     kinesis: Option<Parsed<HostPort>>,
     http: Option<Parsed<HostPort>>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Archive {
+    to: Parsed<Location>,
+    region: Option<String>,
+    endpoint: Option<Parsed<Endpoint>>,
 }
 
 /// With neither key, the certificate is self-signed.
@@ -119,6 +129,7 @@ struct Topic {
     format: Option<Choice<FormatName>>,
     ordered: Option<Flag>,
     lossy: Option<Flag>,
+    transactions: Option<Flag>,
     start: Option<Parsed<Start>>,
     config: Option<Checked<TopicConfig>>,
 }
@@ -191,6 +202,11 @@ impl File {
             auto_create: self.auto_create.map(|flag| flag.0.0),
             default_partitions: self.default_partitions.map_or(defaults.default_partitions, |count| count.0.0),
             backend: self.backend.unwrap_or_default().0.into_config(),
+            archive: self.archive.map(|Checked(Archive { to, region, endpoint })| ObjectsConfig {
+                location: to.0,
+                region,
+                endpoint: endpoint.map(|endpoint| endpoint.0.0),
+            }),
             mappings: self.topics.iter().flatten().map(|topic| topic.0.to_mapping()).collect(),
         }
     }
@@ -233,6 +249,14 @@ impl Section for Listener {
 
     fn from_text(text: &str) -> Option<Result<Self, String>> {
         Some(text.parse().map(|address| Self { address: Parsed(address), advertise: None }))
+    }
+}
+
+impl Section for Archive {
+    const EXPECTED: &str = "s3://BUCKET/PREFIX or a folder, or the keys `to`, `region` and `endpoint`";
+
+    fn from_text(text: &str) -> Option<Result<Self, String>> {
+        Some(text.parse().map(|to| Self { to: Parsed(to), region: None, endpoint: None }))
     }
 }
 
@@ -356,6 +380,7 @@ impl Topic {
                     is_lossy: self.lossy.as_ref().is_some_and(|flag| flag.0.0),
                 }),
             }),
+            transactions: self.transactions.as_ref().is_some_and(|flag| flag.0.0),
             start: self.start.as_ref().map(|start| start.0).unwrap_or_default(),
             config: self.config.as_ref().map(|config| config.0.0.clone()).unwrap_or_default(),
         }
@@ -371,7 +396,11 @@ impl Section for Topic {
         {
             return Err("`ordered` and `lossy` need `format: plain`".into());
         }
-        self.to_mapping().check()
+        let mapping = self.to_mapping();
+        if let Some(format) = mapping.format.filter(|_| mapping.transactions) {
+            format.check_transactions(true).map_err(|error| error.to_string())?;
+        }
+        mapping.check()
     }
 }
 

@@ -17,6 +17,7 @@ use crate::clock::Clock;
 use crate::error::{AtPath, Error, Result};
 use crate::lag::kcl::KclConfig;
 use crate::net::HostPort;
+use crate::objects::ObjectsConfig;
 use crate::rehearsal::RehearsalConfig;
 use crate::tls::TlsConfig;
 use crate::topics::Mapping;
@@ -43,6 +44,8 @@ pub struct Config {
     /// How long a group may make no progress before it is given a partition that was held back.
     pub max_hold: Duration,
     pub backend: BackendConfig,
+    /// Where topics on Kinesis outlast their streams. The local backend needs none.
+    pub archive: Option<ObjectsConfig>,
     pub rehearsal: Option<RehearsalConfig>,
     pub mappings: Vec<Mapping>,
     pub kcl: Vec<KclConfig>,
@@ -91,6 +94,7 @@ impl Default for Config {
             default_partitions: 1,
             max_hold: Duration::from_mins(5),
             backend: BackendConfig::Local,
+            archive: None,
             rehearsal: None,
             mappings: Vec::new(),
             kcl: Vec::new(),

@@ -78,6 +78,10 @@ impl Aggregate {
     /// None for anything that cannot be unpacked whole, which is then an ordinary record. That includes
     /// an aggregate with no records, and one whose shared keys would unpack to an unreasonable size.
     pub fn decode(data: &Bytes) -> Option<Self> {
+        Self::decode_even_if_empty(data).filter(|aggregate| !aggregate.records.is_empty())
+    }
+
+    pub(super) fn decode_even_if_empty(data: &Bytes) -> Option<Self> {
         let (message, digest) = data.strip_prefix(MAGIC)?.split_last_chunk::<16>()?;
         if Md5::digest(message) != *digest {
             return None;
@@ -89,6 +93,6 @@ impl Aggregate {
         };
         let records: Vec<UserRecord> = wire.records.into_iter().map(unpack).collect::<Option<_>>()?;
         let size: usize = records.iter().map(|record| record.partition_key.len() + record.data.len()).sum();
-        (!records.is_empty() && size <= MAX_INFLATED_BYTES).then_some(Self { records, private: wire.private })
+        (size <= MAX_INFLATED_BYTES).then_some(Self { records, private: wire.private })
     }
 }

@@ -10,7 +10,8 @@ use super::{Packing, Piece, Put, PutId};
 use crate::types::{PartitionId, TopicId};
 
 const MAGIC: &[u8] = b"\x89SGW";
-const VERSION: u8 = 1;
+/// Version 2 added transactions and their markers, which an earlier release would number wrongly.
+const VERSION: u8 = 2;
 
 #[derive(Message)]
 pub(super) struct Envelope {
@@ -65,7 +66,7 @@ impl Envelope {
             (crc32_iscsi(framed) == u32::from_be_bytes(*checksum)).then_some((version, body))
         };
         match open() {
-            Some((VERSION, body)) => Self::decode(data.slice_ref(body)).map_or(Opened::Foreign, Opened::Own),
+            Some((1..=VERSION, body)) => Self::decode(data.slice_ref(body)).map_or(Opened::Foreign, Opened::Own),
             Some((version, _)) => Opened::UnknownVersion(version),
             None => Opened::Foreign,
         }

@@ -3,6 +3,8 @@
 //!
 //! The envelope holds the rest: the batch header, then for each record its timestamp delta, a byte of
 //! flags, and the key and headers where the flags say so.
+//!
+//! A transaction's marker is in the envelope alone, so readers that unpack aggregates never see it.
 
 use std::borrow::Cow;
 
@@ -11,7 +13,7 @@ use bytes::Bytes;
 use super::aggregate::{Aggregate, UserRecord};
 use super::envelope::{Envelope, Part};
 use super::{Address, Packing, Piece, Put, PutId, as_partition_key, partition_key};
-use crate::batch::{Cursor, HEADER_BYTES, Record, Records, ValidBatch, put_nullable, put_varint};
+use crate::batch::{Cursor, HEADER_BYTES, Record, Records, ValidBatch, is_control_header, put_nullable, put_varint};
 
 const HAS_OTHER_KEY: u8 = 1;
 const HAS_NULL_VALUE: u8 = 2;
@@ -23,6 +25,9 @@ const REPLACEMENT_KEY_BYTES: usize = 32;
 
 /// Breaks between records, once a piece would pass `room`. None if one record alone passes `max_room`.
 pub(super) fn split(batch: &ValidBatch, room: usize, max_room: usize) -> Option<Vec<Piece>> {
+    if batch.batch.is_control() {
+        return Some(vec![Piece::new(batch.batch.bytes().clone(), Bytes::new(), batch.batch.bytes().len())]);
+    }
     let mut header = Bytes::copy_from_slice(&batch.batch.bytes()[..HEADER_BYTES]);
     let (mut pieces, mut records) = (Vec::new(), Records::new(&batch.records));
     let (mut start, mut end, mut size) = (0, 0, HEADER_BYTES);
@@ -69,6 +74,9 @@ pub(super) fn encode(address: Address, id: PutId, pieces: &[Piece]) -> Vec<u8> {
 pub(super) fn decode(envelope: &Envelope, records: &[UserRecord]) -> Option<Put> {
     let mut records = records.iter();
     let put = envelope.to_put(Packing::Kpl, |part| {
+        if part.index == 0 && is_control_header(&part.bytes) {
+            return Some((part.bytes.clone(), 0));
+        }
         let mut rest = Cursor(&part.bytes);
         let mut out = rest.take(if part.index == 0 { HEADER_BYTES } else { 0 })?.to_vec();
         let mut offset_delta = i64::from(part.first_record);

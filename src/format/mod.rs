@@ -44,6 +44,19 @@ impl Format {
             Self::Plain(_) => None,
         }
     }
+
+    /// Kinesis readers know nothing of transactions, so a format that they can read needs the mapping's consent.
+    pub fn check_transactions(self, has_consent: bool) -> Result<()> {
+        match self {
+            Self::Plain(_) => Err(Error::Refused("format `plain` cannot carry transactions".into())),
+            Self::Packed(Packing::Kpl) if !has_consent => Err(Error::Refused(
+                "in format `kpl` Kinesis readers would see aborted records: give the topic's mapping \
+                 `transactions: true` to accept that, or `format: kafka`"
+                    .into(),
+            )),
+            Self::Packed(_) => Ok(()),
+        }
+    }
 }
 
 /// The formats that pack whole batches, with an envelope that keeps everything about them.
@@ -166,7 +179,7 @@ fn too_large(max_record_bytes: usize) -> Error {
 /// Reads a record of `topic`'s stream. An envelope counts only if it is the topic's own, and
 /// `lives_here` holds for its partition. Anything else is native, whatever it resembles.
 pub fn decode(topic: TopicId, data: &Bytes, lives_here: impl Fn(PartitionId) -> bool) -> Contents {
-    let aggregate = Aggregate::decode(data);
+    let aggregate = Aggregate::decode_even_if_empty(data);
     let opened = Envelope::open(aggregate.as_ref().map_or(data, |aggregate| &aggregate.private), topic);
     let put = match (opened, &aggregate) {
         (Opened::UnknownVersion(version), _) => return Contents::UnknownVersion(version),
@@ -176,7 +189,8 @@ pub fn decode(topic: TopicId, data: &Bytes, lives_here: impl Fn(PartitionId) -> 
     };
     match put.filter(|put| lives_here(put.partition)) {
         Some(put) => Contents::Put(put),
-        None => aggregate.map_or(Contents::Native, |aggregate| Contents::Aggregate(aggregate.records)),
+        None => (aggregate.map(|aggregate| aggregate.records).filter(|records| !records.is_empty()))
+            .map_or(Contents::Native, Contents::Aggregate),
     }
 }
 

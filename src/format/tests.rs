@@ -97,10 +97,10 @@ fn what_only_resembles_an_envelope_is_native() {
 #[test]
 fn a_later_envelope_version_is_recognised() {
     let mut data = records_of(Packing::Kafka, &awkward_batch(), 1 << 20).unwrap()[0].to_vec();
-    data[20] = 2;
+    data[20] = 3;
     data.truncate(data.len() - 4);
     data.extend(crc32_iscsi(&data).to_be_bytes());
-    assert!(matches!(decode(TOPIC, &data.into(), |_| true), Contents::UnknownVersion(2)));
+    assert!(matches!(decode(TOPIC, &data.into(), |_| true), Contents::UnknownVersion(3)));
 }
 
 #[test]

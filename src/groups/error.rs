@@ -24,6 +24,16 @@ pub enum GroupError {
     IllegalGeneration,
     #[error("the group is rebalancing")]
     RebalanceInProgress,
+    #[error("the group uses the other group protocol")]
+    OtherProtocol,
+    #[error("the member must give up its partitions and join again")]
+    FencedEpoch,
+    #[error("the member's epoch is not its current one")]
+    StaleEpoch,
+    #[error("another member still has this instance id")]
+    UnreleasedInstance,
+    #[error("the pattern is not valid: {0}")]
+    InvalidPattern(String),
     #[error("there is no room for another member or group")]
     Full,
     #[error(transparent)]

@@ -7,11 +7,13 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, timeout_at};
 
-use super::GroupError;
 use super::classic::{ClassicGroup, Joined, Membership, Reply, Synced, Waiter};
+use super::consumer::{ConsumerGroup, Partitions};
 use super::holds::Hold;
-use super::saved::{CommitChange, Commits, Saved};
+use super::saved::{CommitChange, Commits, GroupRecord, Saved};
+use super::{GroupError, Identity, TopicPartition};
 use crate::error::Result;
+use crate::types::TopicId;
 
 /// A group with neither members nor commits is still listed for this long, as in Kafka.
 const VACANT_LIFETIME: Duration = Duration::from_secs(600);
@@ -27,6 +29,10 @@ pub(super) struct Group {
 #[derive(Default)]
 pub(super) struct Inner {
     pub(super) classic: ClassicGroup,
+    /// While this is set, the classic group is empty.
+    pub(super) consumers: Option<ConsumerGroup>,
+    /// By transactional id, the partitions whose commits wait for it.
+    pub(super) staged: HashMap<String, Partitions>,
     /// Only what is durable.
     pub(super) commits: Commits,
     pub(super) hold: Hold,
@@ -43,14 +49,50 @@ pub(super) struct Inner {
 pub(super) enum Work {
     Commit(Vec<CommitChange>, Answer<()>),
     Membership(Membership),
+    /// Saves the consumer group as it is by then.
+    Consumers(Option<Answer<()>>),
     Delete(Answer<()>),
     /// Takes in the commits that another process has written.
     Reload(Answer<()>),
 }
 
 impl Inner {
-    pub(super) fn restore(classic: ClassicGroup, commits: Commits) -> Self {
-        Self { classic, commits, exists: true, ..Self::default() }
+    pub(super) fn restore(record: GroupRecord, commits: Commits, now: std::time::Instant) -> Self {
+        let (classic, consumers) =
+            (ClassicGroup::restore(record.classic, now), record.consumers.map(|group| group.restored(now)));
+        Self { classic, consumers, commits, exists: true, ..Self::default() }
+    }
+
+    pub(super) fn member_count(&self) -> usize {
+        self.consumers.as_ref().map_or(self.classic.member_count(), |group| group.members.len())
+    }
+
+    /// The topics that the members read.
+    pub(super) fn topics(&self) -> &[TopicId] {
+        self.consumers.as_ref().map_or(self.classic.topics(), |group| &group.topics)
+    }
+
+    pub(super) fn held(&self) -> &[TopicPartition] {
+        self.consumers.as_ref().map_or(self.classic.held(), |group| &group.held)
+    }
+
+    pub(super) fn handle_release(&mut self, now: std::time::Instant) {
+        match &mut self.consumers {
+            Some(group) => group.handle_release(),
+            None => self.classic.handle_release(now),
+        }
+    }
+
+    pub(super) fn check_commit<'a>(
+        &mut self,
+        now: std::time::Instant,
+        identity: Identity<'_>,
+        partitions: impl Iterator<Item = &'a TopicPartition>,
+    ) -> Result<(), GroupError> {
+        match &self.consumers {
+            Some(group) => group.check_commit(identity, partitions),
+            None => self.classic.handle_commit(now, identity),
+        }
     }
 
     pub(super) fn new_waiter(&mut self) -> Waiter {
@@ -59,7 +101,11 @@ impl Inner {
     }
 
     fn is_unused(&self) -> bool {
-        self.classic.is_vacant() && self.commits.is_empty() && self.work.is_empty()
+        self.classic.is_vacant()
+            && self.member_count() == 0
+            && self.commits.is_empty()
+            && self.staged.is_empty()
+            && self.work.is_empty()
     }
 }
 
@@ -80,6 +126,10 @@ impl Group {
             inner.work.retain(|work| !matches!(work, Work::Membership(_)));
             inner.work.push_back(Work::Membership(membership));
         }
+        let is_queued = || inner.work.iter().any(|work| matches!(work, Work::Consumers(_)));
+        if inner.consumers.as_ref().is_some_and(|group| group.is_unsaved) && !is_queued() {
+            inner.work.push_back(Work::Consumers(None));
+        }
         if !inner.work.is_empty() {
             self.has_work.notify_one();
         }
@@ -95,14 +145,21 @@ impl Group {
 
     async fn keep_time(&self) {
         loop {
-            let deadline = self.inner.lock().classic.next_deadline();
+            let deadline = {
+                let inner = self.inner.lock();
+                inner.consumers.as_ref().map_or_else(|| inner.classic.next_deadline(), ConsumerGroup::next_deadline)
+            };
             let Some(deadline) = deadline else {
                 self.deadline_moved.notified().await;
                 continue;
             };
             if timeout_at(deadline.into(), self.deadline_moved.notified()).await.is_err() {
                 let mut inner = self.inner.lock();
-                inner.classic.handle_timeout(Instant::now().into_std());
+                let now = Instant::now().into_std();
+                match &mut inner.consumers {
+                    Some(group) => group.handle_timeout(now),
+                    None => inner.classic.handle_timeout(now),
+                }
                 self.follow_up(&mut inner);
             }
         }
@@ -113,8 +170,9 @@ impl Group {
             let work = self.inner.lock().work.pop_front();
             match work {
                 Some(Work::Commit(changes, answer)) => self.commit(&mut saved, changes, answer).await,
-                Some(Work::Membership(membership)) => {
-                    if let Err(error) = saved.save_membership(membership).await {
+                Some(Work::Consumers(waiting)) => answer(waiting, self.save_consumers(&mut saved).await),
+                Some(Work::Membership(classic)) => {
+                    if let Err(error) = saved.save_record(&GroupRecord { classic, consumers: None }).await {
                         tracing::warn!("a group's members will have to join again after a restart: {error}");
                     }
                 }
@@ -141,6 +199,18 @@ impl Group {
                 }
             }
         }
+    }
+
+    /// One save covers every change before it, so those queued behind it find nothing to do.
+    async fn save_consumers(&self, saved: &mut Saved) -> Result<(), GroupError> {
+        let mark_unsaved = |is_unsaved| {
+            let mut inner = self.inner.lock();
+            let group = inner.consumers.as_mut()?;
+            std::mem::replace(&mut group.is_unsaved, is_unsaved).then(|| group.clone())
+        };
+        let Some(group) = mark_unsaved(false) else { return Ok(()) };
+        let outcome = saved.save_record(&GroupRecord { classic: Membership::default(), consumers: Some(group) }).await;
+        Ok(outcome.inspect_err(|_| drop(mark_unsaved(true)))?)
     }
 
     /// Returns whether the group has a record.

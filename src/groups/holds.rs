@@ -44,11 +44,15 @@ fn backlog(topic: &Topic, partition: PartitionId, commits: &Commits) -> i64 {
         .sum()
 }
 
+impl Hold {
+    pub(super) fn applies(&self, topic: &Topic, partition: PartitionId, commits: &Commits) -> bool {
+        backlog(topic, partition, commits) > 0 && !self.waived.contains(&(topic.id, partition))
+    }
+}
+
 impl Groups {
     pub fn must_hold(&self, id: &str, topic: &Topic, partition: PartitionId) -> bool {
-        let holds = |inner: &Inner| {
-            !inner.hold.waived.contains(&(topic.id, partition)) && backlog(topic, partition, &inner.commits) > 0
-        };
+        let holds = |inner: &Inner| inner.hold.applies(topic, partition, &inner.commits);
         topic.ancestry.contains_key(&partition) && self.find(id).is_some_and(|group| holds(&group.inner.lock()))
     }
 
@@ -63,10 +67,10 @@ impl Groups {
                     continue;
                 };
                 let mut inner = group.inner.lock();
-                if inner.classic.held().is_empty() {
+                if inner.held().is_empty() {
                     self.holding.remove(&id);
                 } else if is_release_due(&id, &mut inner, &catalog, max_hold) {
-                    inner.classic.handle_release(now());
+                    inner.handle_release(now());
                     group.deadline_moved.notify_one();
                     group.follow_up(&mut inner);
                 }
@@ -79,7 +83,7 @@ fn is_release_due(id: &str, inner: &mut Inner, catalog: &Catalog, max_hold: Dura
     let backlog_of = |&(topic, partition): &TopicPartition| {
         catalog.get_by_id(topic).map_or(0, |t| backlog(&t, partition, &inner.commits))
     };
-    let backlogs: Vec<i64> = inner.classic.held().iter().map(backlog_of).collect();
+    let backlogs: Vec<i64> = inner.held().iter().map(backlog_of).collect();
     if backlogs.contains(&0) {
         inner.hold.backlog = None;
         return true;
@@ -93,7 +97,8 @@ fn is_release_due(id: &str, inner: &mut Inner, catalog: &Catalog, max_hold: Dura
         tracing::warn!(
             "group '{id}' has made no progress for {seconds} s, so it gets its new partitions now: keys may be out of order"
         );
-        inner.hold.waived.extend(inner.classic.held());
+        let held = inner.held().to_vec();
+        inner.hold.waived.extend(held);
         inner.hold.backlog = None;
     }
     is_stalled

@@ -1,10 +1,13 @@
 //! The group coordinator: who is in each consumer group, and how far the group has read.
 
 pub mod classic;
+pub mod consumer;
 mod error;
 mod group;
+mod heartbeats;
 mod holds;
 mod saved;
+mod staged;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -13,7 +16,8 @@ use dashmap::{DashMap, DashSet};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::oneshot;
 
-use self::classic::{ClassicGroup, Identity, Join, Joined, Membership, Phase, Sync, Synced};
+pub use self::classic::Identity;
+use self::classic::{ClassicGroup, Join, Joined, Membership, Phase, Sync, Synced};
 pub use self::error::GroupError;
 use self::group::{Answer, Group, Inner, Work};
 pub use self::holds::{TopicPartition, inherited_start};
@@ -48,7 +52,9 @@ pub struct Pending<T>(Result<oneshot::Receiver<Result<T>>>);
 pub struct Listing {
     pub id: String,
     pub protocol_type: String,
-    pub phase: Phase,
+    /// Both as Kafka's tools show them.
+    pub state: &'static str,
+    pub kind: &'static str,
     pub members: usize,
 }
 
@@ -70,8 +76,8 @@ impl Groups {
         let groups = Self { table: Arc::default(), holding: DashSet::new(), state, is_shared, tasks };
         let load = async |(id, record): (String, Item<GroupRecord>)| {
             let saved = Saved::load(groups.state.clone(), id.clone()).await?;
-            let inner = Inner::restore(ClassicGroup::restore(record.value.classic, now()), saved.commits());
-            if !inner.classic.held().is_empty() {
+            let inner = Inner::restore(record.value, saved.commits(), now());
+            if !inner.held().is_empty() {
                 groups.holding.insert(id.clone());
             }
             groups.table.insert(id.clone(), groups.start(id, inner, saved));
@@ -84,7 +90,7 @@ impl Groups {
 
     /// While a group has no members, `shardgate checkpoints import` may write its commits. This takes them in.
     pub async fn refresh(&self, id: &str) -> Result<()> {
-        if !self.is_shared || self.find(id).is_some_and(|group| group.inner.lock().classic.phase() != Phase::Empty) {
+        if !self.is_shared || self.has_members(id) {
             return Ok(());
         }
         let reload = |_: &Group, inner: &mut Inner, answer| {
@@ -94,10 +100,18 @@ impl Groups {
         self.request(id, true, GroupError::NotFound, reload).wait().await
     }
 
+    pub fn has_members(&self, id: &str) -> bool {
+        self.find(id).is_some_and(|group| group.inner.lock().member_count() > 0)
+    }
+
     pub fn join(&self, id: &str, join: Join) -> Pending<Joined> {
         let may_create = join.member_id.is_empty();
-        self.request(id, may_create, GroupError::UnknownMember, |group, inner, answer| {
+        self.request(id, may_create, missing_member(id), |group, inner, answer| {
             check_member_group(id)?;
+            inner.consumers.take_if(|group| group.members.is_empty());
+            if inner.consumers.is_some() {
+                return Err(GroupError::InconsistentProtocol);
+            }
             let waiter = inner.new_waiter();
             inner.joins.insert(waiter, answer);
             inner.classic.handle_join(now(), waiter, join);
@@ -127,37 +141,41 @@ impl Groups {
     pub fn leave(&self, id: &str, member_id: &str, instance_id: Option<&str>) -> Result<()> {
         self.with(id, false, missing_member(id), |group, inner| {
             group.deadline_moved.notify_one();
-            inner.classic.handle_leave(now(), member_id, instance_id)
+            match &mut inner.consumers {
+                Some(consumers) => consumers.handle_removal(member_id, instance_id),
+                None => inner.classic.handle_leave(now(), member_id, instance_id),
+            }
         })
     }
 
     pub fn commit(&self, id: &str, identity: Identity<'_>, changes: Vec<CommitChange>) -> Pending<()> {
         self.request(id, identity.generation < 0, GroupError::NotFound, |_, inner, answer| {
-            inner.classic.handle_commit(now(), identity)?;
+            inner.check_commit(now(), identity, changes.iter().map(|(partition, _)| partition))?;
             inner.exists = true;
             inner.work.push_back(Work::Commit(changes, answer));
             Ok(())
         })
     }
 
-    /// Deletes the commits that `select` picks, given the group's members.
+    /// Deletes the commits that `select` picks, given a classic group's members, or else a consumer group's topics.
     pub fn delete_commits(
         &self,
         id: &str,
-        select: impl FnOnce(Membership) -> Result<Vec<CommitChange>>,
+        select: impl FnOnce(Membership, &[TopicId]) -> Result<Vec<CommitChange>>,
     ) -> Pending<()> {
         self.request(id, false, GroupError::NotFound, |_, inner, answer| {
-            inner.work.push_back(Work::Commit(select(inner.classic.membership())?, answer));
+            let topics = inner.consumers.as_ref().map_or(&[][..], |group| &group.topics);
+            inner.work.push_back(Work::Commit(select(inner.classic.membership(), topics)?, answer));
             Ok(())
         })
     }
 
     pub fn delete(&self, id: &str) -> Pending<()> {
         self.request(id, false, GroupError::NotFound, |_, inner, answer| {
-            if inner.classic.phase() != Phase::Empty {
+            if inner.member_count() > 0 {
                 return Err(GroupError::NotEmpty);
             }
-            inner.classic = ClassicGroup::default();
+            (inner.classic, inner.consumers) = (ClassicGroup::default(), None);
             inner.work.push_back(Work::Delete(answer));
             Ok(())
         })
@@ -184,14 +202,26 @@ impl Groups {
     }
 
     pub fn describe(&self, id: &str) -> Result<(Phase, Membership)> {
-        self.with(id, false, GroupError::NotFound, |_, inner| Ok((inner.classic.phase(), inner.classic.membership())))
+        self.with(id, false, GroupError::NotFound, |_, inner| match inner.consumers {
+            Some(_) => Err(GroupError::OtherProtocol),
+            None => Ok((inner.classic.phase(), inner.classic.membership())),
+        })
     }
 
     pub fn list(&self) -> Vec<Listing> {
         let listing = |(id, group): (String, Arc<Group>)| {
             let inner = group.inner.lock();
-            let (protocol_type, phase) = (inner.classic.protocol_type().into(), inner.classic.phase());
-            inner.exists.then_some(Listing { id, protocol_type, phase, members: inner.classic.member_count() })
+            let (protocol_type, state, kind) = match &inner.consumers {
+                Some(group) => ("consumer", group.state(), "consumer"),
+                None => (inner.classic.protocol_type(), inner.classic.phase().into(), "classic"),
+            };
+            inner.exists.then(|| Listing {
+                id,
+                protocol_type: protocol_type.into(),
+                state,
+                kind,
+                members: inner.member_count(),
+            })
         };
         self.all().into_iter().filter_map(listing).collect()
     }
@@ -202,7 +232,7 @@ impl Groups {
         groups.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         groups.into_iter().map(|(id, group)| {
             let inner = group.inner.lock();
-            Standing { id, commits: inner.commits.clone(), assigned_topics: inner.classic.topics().into() }
+            Standing { id, commits: inner.commits.clone(), assigned_topics: inner.topics().into() }
         })
     }
 

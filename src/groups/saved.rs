@@ -9,6 +9,7 @@ use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 
 use super::classic::Membership;
+use super::consumer::ConsumerGroup;
 use crate::error::{Error, Result};
 use crate::state::{Expect, Item, Key, State, Version};
 use crate::types::{Offset, PartitionId, Timestamp, TopicId};
@@ -31,8 +32,16 @@ pub type Commits = BTreeMap<(TopicId, PartitionId), Commit>;
 pub type CommitChange = ((TopicId, PartitionId), Option<Commit>);
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(super) struct GroupRecord {
+pub struct GroupRecord {
     pub(super) classic: Membership,
+    #[serde(default)]
+    pub(super) consumers: Option<ConsumerGroup>,
+}
+
+impl GroupRecord {
+    pub fn has_members(&self) -> bool {
+        !self.classic.members.is_empty() || self.consumers.as_ref().is_some_and(|group| !group.members.is_empty())
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -57,13 +66,13 @@ impl Saved {
     }
 
     /// Reads the group from the state store. None if it is not there.
-    pub async fn reload(&mut self) -> Result<Option<Membership>> {
+    pub async fn reload(&mut self) -> Result<Option<GroupRecord>> {
         let record = self.state.load::<GroupRecord>(&Key::new(GROUPS, &self.group)).await?;
         (self.has_record, self.chunks) = match record {
             Some(_) => (true, self.load_chunks().await?),
             None => (false, BTreeMap::new()),
         };
-        Ok(record.map(|record| record.value.classic))
+        Ok(record.map(|record| record.value))
     }
 
     /// For a group whose record the caller has found.
@@ -85,8 +94,8 @@ impl Saved {
         chunks.flat_map(|chunk| chunk.commits.iter().map(|(&p, commit)| ((chunk.topic, p), commit.clone()))).collect()
     }
 
-    pub(super) async fn save_membership(&mut self, classic: Membership) -> Result<()> {
-        self.state.save(&Key::new(GROUPS, &self.group), &GroupRecord { classic }, Expect::Anything).await?;
+    pub(super) async fn save_record(&mut self, record: &GroupRecord) -> Result<()> {
+        self.state.save(&Key::new(GROUPS, &self.group), record, Expect::Anything).await?;
         self.has_record = true;
         Ok(())
     }
@@ -94,7 +103,7 @@ impl Saved {
     pub async fn save_commits(&mut self, changes: &[CommitChange]) -> Result<()> {
         // Commits are found through the group's record, so that comes first.
         if !self.has_record {
-            self.save_membership(Membership::default()).await?;
+            self.save_record(&GroupRecord::default()).await?;
         }
         let mut by_chunk: BTreeMap<ChunkId, Vec<&CommitChange>> = BTreeMap::new();
         changes.iter().for_each(|change| by_chunk.entry(chunk_of(change.0)).or_default().push(change));

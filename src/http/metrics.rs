@@ -12,6 +12,7 @@ use crate::broker::Broker;
 use crate::checkpoints::ConsumerKind;
 use crate::lag::{Row, roll_up};
 use crate::topics::{ShardView, StreamView, Topic};
+use crate::types::Timestamp;
 
 /// About what a row of lag costs, with kafka_exporter's two.
 const SERIES_PER_ROW: usize = 6;
@@ -28,7 +29,7 @@ pub(super) fn render(site: &Site) -> String {
         group_totals(&mut out, broker, &rows);
         shards(&mut out, &topics);
         group_partitions(&mut out, if rolled.is_some() { &[] } else { &rows });
-        partitions(&mut out, &topics);
+        partitions(&mut out, &topics, broker.clock.now());
         if let Ok(disk) = rustix::fs::statvfs(&broker.data_dir) {
             out.gauge(
                 "shardgate_disk_free_bytes",
@@ -210,7 +211,7 @@ fn shards(out: &mut Exposition, topics: &[(StreamView, Arc<Topic>)]) {
     );
 }
 
-fn partitions(out: &mut Exposition, topics: &[(StreamView, Arc<Topic>)]) {
+fn partitions(out: &mut Exposition, topics: &[(StreamView, Arc<Topic>)], now: Timestamp) {
     let (mut placed, mut bounds) = (Vec::new(), Vec::new());
     for (stream, topic) in topics {
         let labels = |partition: &dyn ToString| of_topic(&topic.name).with("partition", &partition.to_string());
@@ -224,6 +225,11 @@ fn partitions(out: &mut Exposition, topics: &[(StreamView, Arc<Topic>)]) {
         }
         bounds.extend(topic.partition_ids().map(|id| (labels(&id), topic.store.known_bounds(id))));
     }
+    out.family(
+        "shardgate_open_transaction_age_seconds",
+        "How long the oldest open transaction has held read_committed consumers back.",
+        each(&bounds, |bounds| Some(now.since(bounds.as_ref()?.open_since?).as_secs_f64())),
+    );
     out.family("shardgate_partition_info", "The shard that the partition lives in.", each(&placed, |()| Some(1)));
     out.family(
         "kafka_topic_partition_current_offset",

@@ -8,6 +8,7 @@ use crate::batch::{BatchError, LEADER_EPOCH};
 use crate::error::Error;
 use crate::groups::GroupError;
 use crate::meters;
+use crate::transactions::TransactionError;
 
 /// Older versions give a string a 16-bit length, and a message may quote what the client sent.
 const MAX_MESSAGE_CHARS: usize = 1000;
@@ -24,6 +25,15 @@ pub type Outcome<T = ()> = Result<T, Refusal>;
 impl Refusal {
     pub fn new(code: Code, message: impl ToString) -> Self {
         Self { code, message: message.to_string().chars().take(MAX_MESSAGE_CHARS).collect() }
+    }
+
+    /// Tells a client `older` in place of `code` if it does not know that one.
+    pub fn unless_known(self, is_known: bool, code: Code, older: Code) -> Self {
+        if self.code == code && !is_known { Self { code: older, ..self } } else { self }
+    }
+
+    pub fn unless_fencing_is_known(self, is_known: bool) -> Self {
+        self.unless_known(is_known, Code::ProducerFenced, Code::InvalidProducerEpoch)
     }
 }
 
@@ -65,6 +75,7 @@ impl From<Error> for Refusal {
             Error::OffsetOutOfRange => Code::OffsetOutOfRange,
             Error::OutOfOrder => Code::OutOfOrderSequenceNumber,
             Error::ProducerFenced => Code::InvalidProducerEpoch,
+            Error::OutsideTransaction => Code::InvalidTxnState,
             Error::Denied(_) => Code::TopicAuthorizationFailed,
             // Every client retries this one, in every API that names a partition.
             Error::Unavailable(_) | Error::Conflict => Code::NotLeaderOrFollower,
@@ -91,7 +102,11 @@ impl From<GroupError> for Refusal {
     fn from(error: GroupError) -> Self {
         let code = match &error {
             GroupError::InvalidId => Code::InvalidGroupId,
-            GroupError::NotFound => Code::GroupIdNotFound,
+            GroupError::NotFound | GroupError::OtherProtocol => Code::GroupIdNotFound,
+            GroupError::FencedEpoch => Code::FencedMemberEpoch,
+            GroupError::StaleEpoch => Code::StaleMemberEpoch,
+            GroupError::UnreleasedInstance => Code::UnreleasedInstanceId,
+            GroupError::InvalidPattern(_) => Code::InvalidRegularExpression,
             GroupError::NotEmpty => Code::NonEmptyGroup,
             GroupError::InvalidSessionTimeout => Code::InvalidSessionTimeout,
             GroupError::InconsistentProtocol => Code::InconsistentGroupProtocol,
@@ -104,6 +119,25 @@ impl From<GroupError> for Refusal {
             GroupError::Store(Error::Denied(_)) => Code::GroupAuthorizationFailed,
             GroupError::Store(Error::Failed(_) | Error::Unreadable(_)) => Code::UnknownServerError,
             GroupError::Store(_) => Code::CoordinatorNotAvailable,
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<TransactionError> for Refusal {
+    fn from(error: TransactionError) -> Self {
+        let code = match &error {
+            TransactionError::InvalidId => Code::InvalidRequest,
+            TransactionError::InvalidTimeout => Code::InvalidTransactionTimeout,
+            TransactionError::UnknownProducer => Code::InvalidProducerIdMapping,
+            TransactionError::Fenced => Code::ProducerFenced,
+            TransactionError::InvalidState => Code::InvalidTxnState,
+            TransactionError::NotAdded => Code::TransactionAbortable,
+            TransactionError::Busy => Code::ConcurrentTransactions,
+            TransactionError::Group(error) => return error.clone().into(),
+            TransactionError::Store(Error::Denied(_)) => Code::TransactionalIdAuthorizationFailed,
+            TransactionError::Store(Error::Failed(_) | Error::Unreadable(_)) => Code::UnknownServerError,
+            TransactionError::Store(_) => Code::CoordinatorNotAvailable,
         };
         Self::new(code, error)
     }

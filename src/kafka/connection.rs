@@ -83,7 +83,7 @@ impl Connection {
                 return self.write().await;
             }
             let next_reply = poll_fn(|cx| {
-                self.in_flight.front_mut().map_or(Poll::Pending, |(front, _)| front.reply.as_mut().poll(cx))
+                self.in_flight.front_mut().map_or(Poll::Pending, |(front, _)| front.answer.reply.as_mut().poll(cx))
             });
             tokio::select! {
                 biased;
@@ -104,7 +104,7 @@ impl Connection {
         self.violation.is_none()
             // The client must connect again and resend, in order, all that was not answered.
             && !self.session.pipeline.is_broken()
-            && self.in_flight.back().is_none_or(|(last, _)| last.is_pipelined)
+            && self.in_flight.back().is_none_or(|(last, _)| last.answer.is_pipelined)
             && self.in_flight.len() < MAX_IN_FLIGHT_REQUESTS
             && self.in_flight_bytes < MAX_IN_FLIGHT_BYTES
     }

@@ -13,6 +13,7 @@ use super::Session;
 use super::codes::Outcome;
 use crate::broker::Broker;
 use crate::topics::Topic;
+use crate::transactions::Protocol;
 use crate::types::TopicId;
 
 /// What stands in for a request's timeout when it gives none, and the most that it may ask for.
@@ -58,6 +59,15 @@ impl Context {
             true => topics.catalog.get_by_id(TopicId(id)).ok_or_else(|| Code::UnknownTopicId.into()),
             false => Ok(topics.get(name)?),
         }
+    }
+
+    pub fn transaction_protocol(&self, first_version_of_second: i16) -> Protocol {
+        if self.version >= first_version_of_second { Protocol::Second } else { Protocol::First }
+    }
+
+    /// The client's address, as Kafka's tools show it.
+    pub fn client_host(&self) -> String {
+        format!("/{}", self.session.peer.ip().to_canonical())
     }
 
     pub fn decode<T: Decodable>(&self, mut body: Bytes) -> Result<T, Violation> {

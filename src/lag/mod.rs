@@ -4,17 +4,19 @@
 pub mod kcl;
 pub mod probe;
 mod row;
+mod survey;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::{sleep, timeout};
 
 use self::kcl::{Application, Standing};
-pub use self::row::{Row, Unknown, roll_up};
+pub use self::row::{Row, Unknown, roll_up, sort_by_age};
+use self::survey::Survey;
 use crate::blocking;
 use crate::broker::Broker;
 use crate::checkpoints::{ConsumerKind, Offsets};
@@ -22,7 +24,7 @@ use crate::clock::Clock;
 use crate::groups::inherited_start;
 use crate::log::ReadLimit;
 use crate::tasks::Tasks;
-use crate::topics::Topic;
+use crate::topics::{Bounds, Topic};
 use crate::types::{Offset, PartitionId, Timestamp, TopicId};
 
 pub const HISTORY_INTERVAL: Duration = Duration::from_secs(2);
@@ -42,8 +44,8 @@ pub struct Lag {
     broker: Option<Arc<Broker>>,
     applications: Vec<Arc<Application>>,
     clock: Clock,
-    /// The arrival times that the last snapshot needed. A record's never changes. None is one still to be read.
-    arrivals: Mutex<HashMap<RecordKey, Option<Timestamp>>>,
+    /// For each place where the last snapshot found a consumer. What lies ahead of it need not be looked at again.
+    surveys: Mutex<HashMap<RecordKey, Survey>>,
     history: Mutex<BTreeMap<Subject, VecDeque<Option<f64>>>>,
 }
 
@@ -51,8 +53,8 @@ pub struct Lag {
 struct Snapshot {
     rows: Vec<Row>,
     now: Timestamp,
-    earlier: HashMap<RecordKey, Option<Timestamp>>,
-    arrivals: HashMap<RecordKey, Option<Timestamp>>,
+    earlier: HashMap<RecordKey, Survey>,
+    surveys: HashMap<RecordKey, Survey>,
 }
 
 impl Lag {
@@ -62,7 +64,7 @@ impl Lag {
         clock: Clock,
         tasks: &Tasks,
     ) -> Arc<Self> {
-        let lag = Arc::new(Self { broker, applications, clock, arrivals: Mutex::default(), history: Mutex::default() });
+        let lag = Arc::new(Self { broker, applications, clock, surveys: Mutex::default(), history: Mutex::default() });
         tasks.spawn(lag.clone().keep_history());
         tasks.spawn(lag.clone().keep_looking_up());
         lag
@@ -70,12 +72,12 @@ impl Lag {
 
     /// The rows of one consumer and topic lie together. It reads index files, and never calls AWS.
     pub fn snapshot(&self) -> Vec<Row> {
-        let mut arrivals = self.arrivals.lock();
-        let earlier = std::mem::take(&mut *arrivals);
+        let mut surveys = self.surveys.lock();
+        let earlier = std::mem::take(&mut *surveys);
         let mut snapshot = Snapshot {
             rows: Vec::new(),
             now: self.clock.now(),
-            arrivals: HashMap::with_capacity(earlier.len()),
+            surveys: HashMap::with_capacity(earlier.len()),
             earlier,
         };
         if let Some(broker) = &self.broker {
@@ -98,7 +100,7 @@ impl Lag {
                 (standing, _) => snapshot.rows.extend(application.rows(standing, snapshot.now)),
             }
         }
-        *arrivals = snapshot.arrivals;
+        *surveys = snapshot.surveys;
         snapshot.rows
     }
 
@@ -110,7 +112,7 @@ impl Lag {
     /// One row for each consumer and topic, the furthest behind first.
     pub fn ranking(&self) -> Vec<Row> {
         let mut rows = roll_up(&self.snapshot());
-        rows.sort_by(|a, b| b.age_seconds.unwrap_or(0.0).total_cmp(&a.age_seconds.unwrap_or(0.0)));
+        sort_by_age(&mut rows);
         rows
     }
 
@@ -136,22 +138,21 @@ impl Lag {
         let Some(broker) = &self.broker else { return };
         loop {
             sleep(LOOKUP_INTERVAL).await;
-            let wanted =
-                |arrivals: parking_lot::MutexGuard<'_, HashMap<RecordKey, Option<Timestamp>>>| -> Vec<RecordKey> {
-                    arrivals.iter().filter(|(_, arrival)| arrival.is_none()).map(|(&key, _)| key).collect()
-                };
-            let wanted = self.arrivals.try_lock().map(wanted).unwrap_or_default();
-            let look_up = async |key @ (topic, partition, offset): RecordKey| {
+            let stuck = |surveys: MutexGuard<'_, HashMap<RecordKey, Survey>>| -> Vec<_> {
+                surveys.iter().filter(|(_, survey)| survey.is_stuck).map(|(&key, &survey)| (key, survey)).collect()
+            };
+            let wanted = self.surveys.try_lock().map(stuck).unwrap_or_default();
+            let look_up = async |(key @ (topic, partition, _), mut survey): (RecordKey, Survey)| {
                 let topic = broker.topics.catalog.get_by_id(topic)?;
-                let loaded =
-                    timeout(LOOKUP_TIMEOUT, topic.load(partition, offset, ReadLimit { bytes: 0, at_least_one: true }))
-                        .await;
-                Some((key, Some(loaded.ok()?.ok()?.writes().next()?.ok()?.entry.arrival)))
+                let load = topic.load(partition, survey.reached, ReadLimit { bytes: 0, at_least_one: true });
+                timeout(LOOKUP_TIMEOUT, load).await.ok()?.ok()?;
+                survey.advance(&topic, partition, topic.store.known_bounds(partition)?);
+                Some((key, survey))
             };
             let found: Vec<_> = stream::iter(wanted).map(look_up).buffer_unordered(CONCURRENT_LOOKUPS).collect().await;
             let lag = self.clone();
             if found.iter().any(Option::is_some) {
-                blocking::run(move || lag.arrivals.lock().extend(found.into_iter().flatten())).await;
+                blocking::run(move || lag.surveys.lock().extend(found.into_iter().flatten())).await;
             }
         }
     }
@@ -196,19 +197,22 @@ impl Snapshot {
             if let Some((position, bounds)) =
                 row.offset.and_then(|position| Some((position, topic.store.known_bounds(partition)?)))
             {
-                match row.count(position, bounds).map(|unread| self.arrival_of(topic, partition, unread)) {
-                    Some(None) => {}
-                    arrival => row.date(arrival.flatten(), self.now, retention),
+                let survey = self.survey(topic, partition, position.max(bounds.start), bounds);
+                row.count(position, bounds, survey.passed_over);
+                if survey.is_dated(bounds) {
+                    row.date(survey.oldest_arrival, self.now, retention);
                 }
             }
             self.rows.push(row);
         }
     }
 
-    fn arrival_of(&mut self, topic: &Topic, partition: PartitionId, offset: Offset) -> Option<Timestamp> {
+    fn survey(&mut self, topic: &Topic, partition: PartitionId, offset: Offset, bounds: Bounds) -> Survey {
         let key = (topic.id, partition, offset);
-        let find =
-            || self.earlier.get(&key).copied().flatten().or_else(|| topic.store.arrival_at_hand(partition, offset));
-        *self.arrivals.entry(key).or_insert_with(find)
+        *self.surveys.entry(key).or_insert_with(|| {
+            let mut survey = self.earlier.get(&key).copied().unwrap_or(Survey::starting_at(offset));
+            survey.advance(topic, partition, bounds);
+            survey
+        })
     }
 }

@@ -59,12 +59,11 @@ impl Row {
         }
     }
 
-    /// Fills in the counts, and returns the oldest unread record, if there is one.
-    pub fn count(&mut self, position: Offset, bounds: Bounds) -> Option<Offset> {
+    /// `passed_over` offsets ahead of the consumer hold no record for it. An open transaction is not lag yet.
+    pub fn count(&mut self, position: Offset, bounds: Bounds, passed_over: i64) {
         let next = position.max(bounds.start);
-        (self.lag_records, self.expired_records) = (Some((bounds.end.0 - next.0).max(0)), Some(next.0 - position.0));
-        self.unknown = Some(Unknown::Reading);
-        (next < bounds.end).then_some(next)
+        self.lag_records = Some((bounds.stable.0 - next.0 - passed_over).max(0));
+        (self.expired_records, self.unknown) = (Some(next.0 - position.0), Some(Unknown::Reading));
     }
 
     /// `oldest_unread` is None for a consumer that has caught up.
@@ -92,4 +91,9 @@ pub fn roll_up(rows: &[Row]) -> Vec<Row> {
         ..rows[0].clone()
     };
     rows.chunk_by(Row::is_of_same_consumer_and_topic).map(roll).collect()
+}
+
+/// The furthest behind first.
+pub fn sort_by_age(rows: &mut [Row]) {
+    rows.sort_by(|a, b| b.age_seconds.unwrap_or(0.0).total_cmp(&a.age_seconds.unwrap_or(0.0)));
 }

@@ -4,6 +4,7 @@ use bytes::{Buf, BufMut};
 use crc_fast::crc32_iscsi;
 use serde::{Deserialize, Serialize};
 
+use crate::batch::Batch;
 use crate::types::{Offset, ShardId, Timestamp};
 
 pub const ENTRY_BYTES: usize = 64;
@@ -19,11 +20,23 @@ pub enum Origin {
     /// User records from one KPL aggregate. Where the aggregate spans several partitions, only the
     /// last entry carries the original record.
     Aggregate = 2,
+    /// Nothing for a reader: a transaction's marker, or a batch that compaction has emptied.
+    Control = 3,
+    /// What compaction or archiving has kept of any other write.
+    Rewritten = 4,
+}
+
+impl Origin {
+    /// For a write that came through the Kafka API.
+    pub fn of(batch: &Batch) -> Self {
+        if batch.is_control() { Self::Control } else { Self::Kafka }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
     pub offset: Offset,
+    /// The offsets that the write covers.
     pub count: u32,
     /// Where the write starts in its segment's data file.
     pub position: u32,

@@ -9,10 +9,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use crc_fast::crc32_iscsi;
 
-use super::entry::Entry;
+use super::entry::{Entry, Origin};
 use super::file::BufferedFile;
-use crate::batch::Batch;
+use crate::batch::{Batch, MAX_INFLATED_BYTES};
 use crate::error::{AtPath, Error, Result};
+use crate::sequencer::{Aborted, Aborts};
 
 /// This near the end of a log, bytes were written a moment ago and are taken to be in the page cache.
 const RECENT_BYTES: u64 = 4 << 20;
@@ -42,6 +43,20 @@ pub struct Stored {
     pub original: Bytes,
 }
 
+impl Stored {
+    /// The batch's records, decompressed.
+    pub fn records(&self) -> Result<Bytes> {
+        self.batch.inflate(MAX_INFLATED_BYTES).map_err(|error| Error::Unreadable(error.to_string()))
+    }
+
+    /// Whether a `read_committed` consumer gets the write's records.
+    pub fn is_delivered(&self, aborted: &[Aborted]) -> bool {
+        let producer = self.batch.producer().filter(|_| self.batch.is_transactional()).map(|stamp| stamp.id);
+        let holds = |a: &Aborted| Some(a.producer) == producer && (a.first..a.marker).contains(&self.entry.offset);
+        self.entry.origin != Origin::Control && !aborted.iter().any(holds)
+    }
+}
+
 impl Extent {
     pub(super) fn new(entries: Vec<Entry>, data: &BufferedFile, is_last_segment: bool) -> Option<Self> {
         let range = u64::from(entries.first()?.position)..entries.last()?.end_position();
@@ -52,6 +67,12 @@ impl Extent {
 
     pub fn entries(&self) -> &[Entry] {
         &self.entries
+    }
+
+    /// The transactions among `aborts` that may have records here.
+    pub fn aborted(&self, aborts: &Aborts) -> Vec<Aborted> {
+        let ends = self.entries.first().zip(self.entries.last());
+        ends.map(|(first, last)| aborts.overlapping(first.offset, last.end_offset())).unwrap_or_default()
     }
 
     pub fn batch_bytes(&self) -> usize {
@@ -125,11 +146,8 @@ impl Loaded {
         self.parts().map(|(_, batch, _)| batch).collect::<Vec<_>>().concat().into()
     }
 
-    pub fn writes(&self) -> impl Iterator<Item = Result<Stored>> {
-        self.parts().map(|(entry, batch, original)| {
-            let batch = Batch::parse(batch).map_err(|error| Error::Unreadable(error.to_string()))?;
-            Ok(Stored { entry, batch, original })
-        })
+    pub fn writes(&self) -> impl Iterator<Item = Stored> {
+        self.parts().map(|(entry, batch, original)| Stored { entry, batch: Batch::from_log(batch), original })
     }
 
     fn parts(&self) -> impl Iterator<Item = (Entry, Bytes, Bytes)> {

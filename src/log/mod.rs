@@ -3,6 +3,7 @@
 //! A log neither locks nor flushes. Its owner does both. Memory holds one summary per segment and a
 //! small buffer of the newest writes; every search runs over the index files.
 
+mod draft;
 mod entry;
 mod extent;
 mod file;
@@ -16,10 +17,11 @@ use std::time::Duration;
 
 use crc_fast::{CrcAlgorithm, Digest};
 
+pub use self::draft::Draft;
 pub use self::entry::{ENTRY_BYTES, Entry, Origin};
 pub use self::extent::{Extent, Loaded, Stored};
 use self::segment::Segment;
-pub use self::segment::SegmentSummary;
+pub use self::segment::{Rewrite, SegmentSummary};
 pub use self::watch::EndWatch;
 use crate::batch::{Batch, PREFIX_BYTES};
 use crate::error::Result;
@@ -37,6 +39,8 @@ pub struct Log {
     segments: VecDeque<Segment>,
     start: Offset,
     end: Offset,
+    /// The next write begins a segment.
+    is_sealed: bool,
 }
 
 /// One batch to append, with what the Kinesis API needs to know about it.
@@ -65,12 +69,13 @@ pub struct ReadLimit {
 
 impl Log {
     pub fn new(stem: PathBuf, start: Offset) -> Self {
-        Self { stem, segments: VecDeque::new(), start, end: start }
+        Self { stem, segments: VecDeque::new(), start, end: start, is_sealed: false }
     }
 
     pub fn restore(stem: PathBuf, start: Offset, summaries: &[SegmentSummary]) -> Self {
         let segments = summaries.iter().map(|&s| Segment::new(&stem, s, s.last.end_position())).collect();
-        Self { stem, segments, start, end: summaries.last().map_or(start, |last| last.last.end_offset()) }
+        let is_sealed = summaries.last().is_some_and(|last| last.rewrite.is_some());
+        Self { stem, segments, start, end: summaries.last().map_or(start, SegmentSummary::end), is_sealed }
     }
 
     /// The size at which each of `logs` busy logs should write out its buffer.
@@ -86,7 +91,7 @@ impl Log {
         self.end
     }
 
-    pub fn summaries(&self) -> impl DoubleEndedIterator<Item = &SegmentSummary> {
+    pub fn summaries(&self) -> impl DoubleEndedIterator<Item = &SegmentSummary> + ExactSizeIterator {
         self.segments.iter().map(|segment| &segment.summary)
     }
 
@@ -113,8 +118,6 @@ impl Log {
     ) -> Result<Entry> {
         let prefix = write.batch.prefix_at(self.end);
         let parts = [&prefix[..], &write.batch.bytes()[PREFIX_BYTES..], write.original];
-        let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
-        parts.iter().for_each(|part| digest.update(part));
         let mut entry = Entry {
             offset: self.end,
             count: write.batch.count(),
@@ -126,10 +129,11 @@ impl Log {
             sequence: 0,
             shard: write.shard,
             origin: write.origin,
-            checksum: digest.finalize() as u32,
+            checksum: checksum(&parts),
         };
         let has_room = |open: &&SegmentSummary| {
-            open.last.end_position() + entry.stored_bytes() as u64 <= u64::from(rolling.bytes)
+            !self.is_sealed
+                && open.data_bytes() + entry.stored_bytes() as u64 <= u64::from(rolling.bytes)
                 && arrival.since(open.first_arrival) < rolling.age
         };
         if let Some(open) = self.summaries().next_back().filter(has_room) {
@@ -151,9 +155,35 @@ impl Log {
 
     /// Writes out and frees the buffers.
     pub fn release_buffers(&mut self) -> Result<()> {
-        let Some(open) = self.segments.back_mut() else { return Ok(()) };
-        open.data.release_buffer()?;
-        open.index.release_buffer()
+        self.segments.back_mut().map_or(Ok(()), Segment::release_buffers)
+    }
+
+    /// The segments that take no more writes. The last is one of them if it began at `begun_by` or earlier.
+    pub fn close_segments(&mut self, begun_by: Timestamp) -> Vec<SegmentSummary> {
+        self.is_sealed |= self.segments.back().is_some_and(|open| open.summary.first_arrival <= begun_by);
+        self.summaries().rev().skip(usize::from(!self.is_sealed)).rev().copied().collect()
+    }
+
+    /// Puts a rewritten segment in the place of the closed ones that it covers, and returns their files.
+    pub fn replace(&mut self, summary: SegmentSummary) -> Vec<Arc<Path>> {
+        let first = self.segments.partition_point(|old| old.summary.base < summary.base);
+        let end = self.segments.partition_point(|old| old.summary.base < summary.end());
+        let mut unused: Vec<_> =
+            self.segments.drain(first..end).flat_map(|old| old.summary.paths(&self.stem)).collect();
+        self.segments.insert(first, Segment::new(&self.stem, summary, summary.data_bytes()));
+        // The start may have passed the segment while it was being written.
+        unused.extend(self.advance_start(self.start));
+        unused
+    }
+
+    /// The end of the segments that have been rewritten. They always come first.
+    pub fn rewritten_end(&self) -> Offset {
+        let count = self.segments.partition_point(|segment| segment.summary.rewrite.is_some());
+        count.checked_sub(1).map_or(Offset(0), |last| self.segments[last].summary.end())
+    }
+
+    pub fn stem(&self) -> &Path {
+        &self.stem
     }
 
     /// Hides the records below `offset`, and returns the files that the caller may now delete.
@@ -209,11 +239,6 @@ impl Log {
         index.get(number).map(Some)
     }
 
-    /// None also if the index cannot be read, which the next read reports.
-    pub fn arrival_of(&self, offset: Offset) -> Option<Timestamp> {
-        Some(self.find(|entry| entry.end_offset() > offset).ok()??.arrival)
-    }
-
     /// The highest start that still leaves at least `bytes` of data.
     pub fn start_keeping(&self, bytes: u64) -> Result<Offset> {
         let mut wanted = bytes;
@@ -242,28 +267,25 @@ impl Log {
             Some(open) if entry.position > 0 => open,
             _ => {
                 self.release_buffers()?;
-                let summary =
-                    SegmentSummary { base: entry.offset, first_arrival: entry.arrival, entries: 0, last: entry };
+                let (base, first_arrival) = (entry.offset, entry.arrival);
+                let summary = SegmentSummary { base, first_arrival, entries: 0, last: entry, rewrite: None };
                 begun.insert(Segment::new(&self.stem, summary, 0))
             }
         };
         assert_eq!(u64::from(entry.position), segment.data.len(), "a segment has no gaps");
-        if segment.index.buffered_len() >= buffer_bytes.max(MIN_BUFFER_BYTES) {
-            segment.index.write_through(&[])?;
-        }
-        match data {
-            None => segment.data.skip(entry.stored_bytes())?,
-            Some(parts) if segment.data.buffered_len() + entry.stored_bytes() > buffer_bytes => {
-                segment.data.write_through(parts)?;
-            }
-            Some(parts) => parts.iter().for_each(|part| segment.data.push(part)),
-        }
+        segment.write(data, entry.stored_bytes(), buffer_bytes)?;
         stamp(&mut entry, &segment.data.path);
         segment.push(entry);
         self.segments.extend(begun);
-        self.end = entry.end_offset();
+        (self.end, self.is_sealed) = (entry.end_offset(), false);
         Ok(entry)
     }
+}
+
+fn checksum(parts: &[&[u8]]) -> u32 {
+    let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
+    parts.iter().for_each(|part| digest.update(part));
+    digest.finalize() as u32
 }
 
 #[cfg(test)]

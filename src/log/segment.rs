@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::MIN_BUFFER_BYTES;
 use super::entry::{ENTRY_BYTES, Entry};
 use super::file::BufferedFile;
 use crate::error::{Error, Result};
@@ -19,6 +20,34 @@ pub struct SegmentSummary {
     pub first_arrival: Timestamp,
     pub entries: u64,
     pub last: Entry,
+    #[serde(default)]
+    pub rewrite: Option<Rewrite>,
+}
+
+/// What sets a segment apart that was written again, by compaction or for the archive.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rewrite {
+    /// Random, and part of the segment's file names.
+    pub id: u64,
+    /// Compaction has dropped what the records below this offset replaced.
+    pub clean_end: Offset,
+    /// When the first of the segment's tombstones may go.
+    pub delete_horizon: Option<Timestamp>,
+}
+
+impl SegmentSummary {
+    pub fn end(&self) -> Offset {
+        self.last.end_offset()
+    }
+
+    pub fn data_bytes(&self) -> u64 {
+        self.last.end_position()
+    }
+
+    /// The data file and the index.
+    pub fn paths(&self, stem: &Path) -> [Arc<Path>; 2] {
+        ["batches", "index"].map(|extension| file_path(stem, self.base, self.rewrite, extension))
+    }
 }
 
 #[derive(Debug)]
@@ -30,10 +59,11 @@ pub(super) struct Segment {
 
 impl Segment {
     pub(super) fn new(stem: &Path, summary: SegmentSummary, data_bytes: u64) -> Self {
+        let [data, index] = summary.paths(stem);
         Self {
             summary,
-            data: BufferedFile::new(data_path(stem, summary.base), data_bytes),
-            index: BufferedFile::new(file_path(stem, summary.base, "index"), summary.entries * ENTRY_BYTES as u64),
+            data: BufferedFile::new(data, data_bytes),
+            index: BufferedFile::new(index, summary.entries * ENTRY_BYTES as u64),
         }
     }
 
@@ -41,6 +71,24 @@ impl Segment {
         self.index.push(&entry.encode());
         self.summary.entries += 1;
         self.summary.last = entry;
+    }
+
+    /// Adds an entry's data. Without `data`, its `bytes` are already in the file.
+    pub(super) fn write(&mut self, data: Option<&[&[u8]]>, bytes: usize, buffer_bytes: usize) -> Result<()> {
+        if self.index.buffered_len() >= buffer_bytes.max(MIN_BUFFER_BYTES) {
+            self.index.write_through(&[])?;
+        }
+        match data {
+            None => self.data.skip(bytes)?,
+            Some(parts) if self.data.buffered_len() + bytes > buffer_bytes => self.data.write_through(parts)?,
+            Some(parts) => parts.iter().for_each(|part| self.data.push(part)),
+        }
+        Ok(())
+    }
+
+    pub(super) fn release_buffers(&mut self) -> Result<()> {
+        self.data.release_buffer()?;
+        self.index.release_buffer()
     }
 
     pub(super) fn files(&self) -> [&BufferedFile; 2] {
@@ -107,11 +155,12 @@ impl IndexReader<'_> {
 }
 
 pub(super) fn data_path(stem: &Path, base: Offset) -> Arc<Path> {
-    file_path(stem, base, "batches")
+    file_path(stem, base, None, "batches")
 }
 
-fn file_path(stem: &Path, base: Offset, extension: &str) -> Arc<Path> {
+fn file_path(stem: &Path, base: Offset, rewrite: Option<Rewrite>, extension: &str) -> Arc<Path> {
     let mut path = stem.as_os_str().to_owned();
-    path.push(format!("-{:020}.{extension}", base.0));
+    let id = rewrite.map(|rewrite| format!("-{:016x}", rewrite.id)).unwrap_or_default();
+    path.push(format!("-{:020}{id}.{extension}", base.0));
     PathBuf::from(path).into()
 }

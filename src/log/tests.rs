@@ -25,7 +25,7 @@ fn every_offset_reads_back_from_files_and_buffers_alike() {
         for offset in 0..log.end().0 {
             let limit = ReadLimit { bytes: 300, at_least_one: false };
             let loaded = log.read(Offset(offset), log.end(), limit).unwrap().unwrap().load().unwrap();
-            let first = loaded.writes().next().unwrap().unwrap();
+            let first = loaded.writes().next().unwrap();
             assert_eq!(values(&first.batch)[(offset - first.entry.offset.0) as usize], offset.to_string().as_bytes());
             assert!(loaded.into_batches().len() <= 300);
         }
@@ -42,7 +42,7 @@ fn an_original_is_kept_but_not_served_to_kafka() {
     let batch = batch_of(0, ["user record"]);
     append(&mut log, &batch, b"the aggregate", 0);
     let loaded = log.read(Offset(0), log.end(), EVERYTHING).unwrap().unwrap().load().unwrap();
-    let stored = loaded.writes().next().unwrap().unwrap();
+    let stored = loaded.writes().next().unwrap();
     assert_eq!((&stored.original[..], stored.entry.shard), (&b"the aggregate"[..], ShardId(3)));
     assert_eq!(loaded.into_batches(), batch.bytes());
 }

@@ -34,7 +34,7 @@ impl Store {
             (std::mem::take(&mut backlog.dropped), std::mem::take(&mut backlog.has_old_journals))
         };
         self.journal.flush()?;
-        if dropped.is_empty() && !has_old_journals && self.journal.is_empty() {
+        if dropped.is_empty() && !has_old_journals && self.journal.is_empty() && self.backlog.lock().dirty.is_empty() {
             return Ok(());
         }
         self.write_checkpoint(&dropped).map_err(|error| self.journal.fail(error))
@@ -80,6 +80,7 @@ impl Store {
         unflushed.extend(inner.log.files().skip(flushed * 2).map(|(file, _)| file.clone()));
         unused.append(&mut inner.unused_files);
         (inner.checkpointed, inner.is_dirty) = (inner.log.end(), false);
-        Ok(Snapshot { key: partition.key, start: inner.log.start(), segments, sequencer: inner.sequencer.clone() })
+        let (sequencer, aborts) = (inner.sequencer.clone(), inner.aborts.clone());
+        Ok(Snapshot { key: partition.key, start: inner.log.start(), segments, sequencer, aborts })
     }
 }

@@ -24,15 +24,14 @@ use self::checkpoint::Backlog;
 use self::database::Database;
 use self::journal::Journal;
 pub use self::journal::{Durability, Ticket};
-use self::partition::Inner;
-pub use self::partition::{Appended, Partition};
+pub use self::partition::{Appended, Contents, Partition};
 use self::signal::Signal;
 use self::state::Overlay;
 use crate::clock::Clock;
 use crate::error::{AtPath, Error, Result};
 use crate::folder::sync;
 use crate::log::Log;
-use crate::types::{Offset, PartitionId, TopicId};
+use crate::types::{PartitionId, TopicId};
 
 /// Changes that nobody waits for are flushed within this time.
 const FLUSH_INTERVAL: Duration = Duration::from_secs(1);
@@ -107,7 +106,7 @@ impl Store {
     }
 
     pub fn partition(&self, key: PartitionKey) -> Arc<Partition> {
-        let empty = || Partition::new(key, Log::new(self.paths.stem(key), Offset(0)), Default::default());
+        let empty = || Partition::empty(key, self.paths.stem(key));
         self.partitions.lock().entry(key).or_insert_with(empty).clone()
     }
 
@@ -147,7 +146,7 @@ impl Store {
         self.journal.flushed()
     }
 
-    fn mark_dirty(&self, partition: &Arc<Partition>, inner: &mut Inner) {
+    fn mark_dirty(&self, partition: &Arc<Partition>, inner: &mut Contents) {
         if !std::mem::replace(&mut inner.is_dirty, true) {
             self.backlog.lock().dirty.push(partition.clone());
             self.dirty_count.fetch_add(1, Ordering::Relaxed);

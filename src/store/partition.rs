@@ -1,6 +1,6 @@
 //! One partition of the local store: its log and its sequencer, changed together with the journal.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
@@ -11,20 +11,23 @@ use super::journal::Data;
 use super::{PartitionKey, Store, Ticket};
 use crate::batch::Batch;
 use crate::error::{Error, Result};
+use crate::folder::sync;
 use crate::log::{EndWatch, Entry, Log, MAX_BUFFER_BYTES, Origin, Rolling, SegmentSummary, Write};
-use crate::sequencer::{Sequencer, Verdict};
+use crate::sequencer::{Aborts, Sequencer, Verdict};
 use crate::types::Offset;
 
 pub struct Partition {
     pub(super) key: PartitionKey,
-    pub(super) inner: Mutex<Inner>,
+    pub(super) inner: Mutex<Contents>,
     /// The end of the flushed records.
     pub end: Arc<EndWatch>,
 }
 
-pub(super) struct Inner {
-    pub(super) log: Log,
-    pub(super) sequencer: Sequencer,
+/// A partition under its lock. The log holds records past [`Partition::end`], which must not be served.
+pub struct Contents {
+    pub log: Log,
+    pub sequencer: Sequencer,
+    pub aborts: Aborts,
     /// The log's end at the last checkpoint. The files of later records still have to be flushed.
     pub(super) checkpointed: Offset,
     /// Files to delete once a checkpoint no longer lists them.
@@ -40,6 +43,8 @@ pub(super) struct Snapshot {
     pub(super) start: Offset,
     pub(super) segments: Vec<SegmentSummary>,
     pub(super) sequencer: Sequencer,
+    #[serde(default)]
+    pub(super) aborts: Aborts,
 }
 
 /// The outcome of an append, to be reported once its ticket is settled.
@@ -53,16 +58,26 @@ pub struct Appended {
 }
 
 impl Partition {
-    pub(super) fn new(key: PartitionKey, log: Log, sequencer: Sequencer) -> Arc<Self> {
+    pub(super) fn new(key: PartitionKey, log: Log, sequencer: Sequencer, aborts: Aborts) -> Arc<Self> {
         let end = Arc::new(EndWatch::default());
         end.advance(log.end());
         let checkpointed = log.end();
-        let inner =
-            Inner { log, sequencer, checkpointed, unused_files: Vec::new(), is_dirty: false, is_dropped: false };
+        let inner = Contents {
+            log,
+            sequencer,
+            aborts,
+            checkpointed,
+            unused_files: Vec::new(),
+            is_dirty: false,
+            is_dropped: false,
+        };
         Arc::new(Self { key, inner: Mutex::new(inner), end })
     }
 
-    /// The log, for reading. It holds records past [`Self::end`], which must not be served.
+    pub(super) fn empty(key: PartitionKey, stem: PathBuf) -> Arc<Self> {
+        Self::new(key, Log::new(stem, Offset(0)), Sequencer::default(), Aborts::default())
+    }
+
     pub fn log(&self) -> Result<MappedMutexGuard<'_, Log>> {
         Ok(MutexGuard::map(self.lock()?, |inner| &mut inner.log))
     }
@@ -71,22 +86,24 @@ impl Partition {
         self.inner.lock().sequencer.native_end()
     }
 
-    fn lock(&self) -> Result<MutexGuard<'_, Inner>> {
+    pub fn lock(&self) -> Result<MutexGuard<'_, Contents>> {
         Some(self.inner.lock()).filter(|inner| !inner.is_dropped).ok_or(Error::UnknownTopic)
     }
 }
 
-impl Inner {
+impl Contents {
     pub(super) fn sequence(&mut self, batch: &Batch, entry: &Entry) {
         match entry.origin {
-            Origin::Kafka => self.sequencer.accept(batch, entry.arrival),
+            Origin::Kafka | Origin::Control => self.aborts.extend(self.sequencer.accept(batch, entry.arrival)),
             Origin::Native | Origin::Aggregate => self.sequencer.accept_native(batch),
+            Origin::Rewritten => unreachable!("a rewritten batch is never appended"),
         }
     }
 
     pub(super) fn advance_start(&mut self, offset: Offset) {
         let unused = self.log.advance_start(offset);
         self.unused_files.extend(unused);
+        self.aborts.forget_below(self.log.start());
     }
 }
 
@@ -114,6 +131,22 @@ impl Store {
         })?;
         inner.sequence(write.batch, &entry);
         Ok(Appended { offset, log_start, sequence: Some(entry.sequence), ticket })
+    }
+
+    /// Swaps closed segments for their rewrite. Until the next checkpoint, a crash brings the old ones back.
+    pub fn replace_segments(&self, partition: &Arc<Partition>, summary: SegmentSummary) -> Result<()> {
+        self.health()?;
+        let files = summary.paths(&self.paths.stem(partition.key));
+        if self.fsync {
+            files[0].ancestors().take(3).chain([&*files[1]]).try_for_each(sync)?;
+        }
+        let mut inner = partition.lock()?;
+        self.mark_dirty(partition, &mut inner);
+        let unused = inner.log.replace(summary);
+        inner.unused_files.extend(unused);
+        inner.aborts.forget_below(summary.end());
+        self.journal.checkpoint_wanted.raise();
+        Ok(())
     }
 
     /// Hides the flushed records below `offset`, and frees the segments that hold no others.

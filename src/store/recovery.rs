@@ -19,7 +19,6 @@ use crate::batch::Batch;
 use crate::error::{AtPath, Error, Result};
 use crate::folder::sync;
 use crate::log::{Entry, Log};
-use crate::types::Offset;
 
 pub(super) struct Recovered<'a> {
     paths: &'a Paths,
@@ -46,7 +45,7 @@ pub(super) fn recover<'a>(paths: &'a Paths, database: &Database, fsync: bool) ->
     let restore = |snapshot: super::partition::Snapshot| {
         let log = Log::restore(paths.stem(snapshot.key), snapshot.start, &snapshot.segments);
         log.files().try_for_each(|(file, length)| check_length(file, length))?;
-        Ok((snapshot.key, Partition::new(snapshot.key, log, snapshot.sequencer)))
+        Ok((snapshot.key, Partition::new(snapshot.key, log, snapshot.sequencer, snapshot.aborts)))
     };
     let mut recovered = Recovered {
         paths,
@@ -198,7 +197,7 @@ impl Recovered<'_> {
     }
 
     fn partition(&mut self, key: PartitionKey) -> Arc<Partition> {
-        let empty = || Partition::new(key, Log::new(self.paths.stem(key), Offset(0)), Default::default());
+        let empty = || Partition::empty(key, self.paths.stem(key));
         self.partitions.entry(key).or_insert_with(empty).clone()
     }
 }

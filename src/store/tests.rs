@@ -6,6 +6,7 @@ use super::*;
 use crate::batch::testing::{batch_of, stamped, values};
 use crate::log::{Origin, ReadLimit, Rolling, Write};
 use crate::state::{Expect, Key, Page, StateStore};
+use crate::types::Offset;
 use crate::types::ShardId;
 
 const ROLLING: Rolling = Rolling { bytes: 300_000, age: Duration::from_secs(3600) };
@@ -36,7 +37,7 @@ fn contents(store: &Store, partition: u32) -> (i64, Vec<Vec<u8>>) {
     while let Some(extent) =
         log.read(offset, partition.end.get(), ReadLimit { bytes: 1 << 20, at_least_one: true }).unwrap()
     {
-        for stored in extent.load().unwrap().writes().map(Result::unwrap) {
+        for stored in extent.load().unwrap().writes() {
             offset = stored.entry.end_offset();
             all.extend(values(&stored.batch));
         }

@@ -1,6 +1,7 @@
 //! The topics that exist now, by name and by id.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use dashmap::DashMap;
 
@@ -12,6 +13,7 @@ use crate::types::TopicId;
 pub struct Catalog {
     by_name: DashMap<String, Arc<Topic>>,
     by_id: DashMap<TopicId, Arc<Topic>>,
+    version: AtomicU64,
 }
 
 impl Catalog {
@@ -30,6 +32,11 @@ impl Catalog {
         topics
     }
 
+    /// Rises after a topic has come, gone or grown.
+    pub fn version(&self) -> u64 {
+        self.version.load(Ordering::Acquire)
+    }
+
     pub fn partition_count(&self) -> u32 {
         self.by_id.iter().map(|topic| topic.partitions).sum()
     }
@@ -37,12 +44,16 @@ impl Catalog {
     pub fn publish(&self, topic: Topic) {
         let topic = Arc::new(topic);
         self.by_id.insert(topic.id, topic.clone());
-        self.by_name.insert(topic.name.clone(), topic);
+        let old = self.by_name.insert(topic.name.clone(), topic.clone());
+        if old.is_none_or(|old| old.partitions != topic.partitions) {
+            self.version.fetch_add(1, Ordering::Release);
+        }
     }
 
     pub fn withdraw(&self, id: TopicId) {
         if let Some((_, topic)) = self.by_id.remove(&id) {
             self.by_name.remove(&topic.name);
+            self.version.fetch_add(1, Ordering::Release);
         }
     }
 

@@ -20,6 +20,8 @@ pub struct Mapping {
     pub partitions: Option<u32>,
     pub shards: Option<u32>,
     pub format: Option<Format>,
+    /// Transactions are allowed although Kinesis readers will see aborted records.
+    pub transactions: bool,
     /// Where the numbering of an adopted stream begins.
     pub start: Start,
     pub config: Overrides,

@@ -38,7 +38,7 @@ const fn define(name: &'static str, broker_name: &'static str, default: &'static
 
 #[rustfmt::skip]
 pub const DEFINITIONS: &[Definition] = &[
-    define("cleanup.policy", "log.cleanup.policy", "delete", Kind::List(&["delete"])),
+    define("cleanup.policy", "log.cleanup.policy", "delete", Kind::List(&["compact", "delete"])),
     define("compression.type", "compression.type", "producer", Kind::Choice(&["producer"])),
     define("max.message.bytes", "message.max.bytes", "1048588", Kind::Int { min: 0 }),
     define("message.timestamp.after.max.ms", "log.message.timestamp.after.max.ms", UNLIMITED, Kind::Long { min: 0 }),
@@ -51,7 +51,6 @@ pub const DEFINITIONS: &[Definition] = &[
     // These concern replicas. Any replication factor is accepted, so they are too.
     define("min.insync.replicas", "min.insync.replicas", "1", Kind::Int { min: 1 }),
     define("unclean.leader.election.enable", "unclean.leader.election.enable", "false", Kind::Boolean),
-    // As in Kafka, these do nothing on a topic that is not compacted.
     define("delete.retention.ms", "log.cleaner.delete.retention.ms", "86400000", Kind::Long { min: 0 }),
     define("max.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms", UNLIMITED, Kind::Long { min: 1 }),
     define("min.cleanable.dirty.ratio", "log.cleaner.min.cleanable.ratio", "0.5", Kind::Ratio),
@@ -59,7 +58,7 @@ pub const DEFINITIONS: &[Definition] = &[
 ];
 
 /// A topic's configs, checked and with the defaults filled in.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Settings {
     pub overrides: Overrides,
     pub retention: Option<Duration>,
@@ -69,6 +68,17 @@ pub struct Settings {
     pub stamps_log_append_time: bool,
     pub max_timestamp_lag: Duration,
     pub max_timestamp_lead: Duration,
+    pub compaction: Option<Compaction>,
+    /// The cleanup policy includes `delete`. Without that there is no retention, and no DeleteRecords.
+    pub deletes: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Compaction {
+    pub tombstone_retention: Duration,
+    pub min_lag: Duration,
+    pub max_lag: Duration,
+    pub min_dirty_ratio: f64,
 }
 
 impl Settings {
@@ -80,9 +90,19 @@ impl Settings {
         // Every number has been checked, so one that is not unsigned is the -1 that means "no limit".
         let number = |name: &str| text(name).parse::<u64>().ok();
         let duration = |name: &str| number(name).map(Duration::from_millis);
+        let has_policy = |policy: &str| text("cleanup.policy").split(',').any(|named| named == policy);
+        let compaction = Compaction {
+            tombstone_retention: duration("delete.retention.ms").unwrap_or_default(),
+            min_lag: duration("min.compaction.lag.ms").unwrap_or_default(),
+            max_lag: duration("max.compaction.lag.ms").unwrap_or_default(),
+            min_dirty_ratio: text("min.cleanable.dirty.ratio").parse().unwrap_or_default(),
+        };
+        let deletes = has_policy("delete");
         Ok(Self {
-            retention: duration(RETENTION_MS),
-            retention_bytes: number("retention.bytes"),
+            compaction: has_policy("compact").then_some(compaction),
+            deletes,
+            retention: duration(RETENTION_MS).filter(|_| deletes),
+            retention_bytes: number("retention.bytes").filter(|_| deletes),
             rolling: Rolling {
                 bytes: number("segment.bytes").unwrap_or_default() as u32,
                 age: duration("segment.ms").unwrap_or_default(),
@@ -93,6 +113,11 @@ impl Settings {
             max_timestamp_lead: duration("message.timestamp.after.max.ms").unwrap_or_default(),
             overrides,
         })
+    }
+
+    /// How long a record may wait in a segment that still takes writes.
+    pub fn max_open_time(&self) -> Duration {
+        self.compaction.map_or(self.rolling.age, |compaction| compaction.max_lag.min(self.rolling.age))
     }
 }
 

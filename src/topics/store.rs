@@ -16,6 +16,7 @@ use crate::error::{Error, Result};
 use crate::layout::HashRange;
 use crate::log::{Extent, ReadLimit};
 use crate::meters::ShardMeter;
+use crate::sequencer::{Aborted, Aborts, ProducerView, Sequencer};
 use crate::store::{Durability, Store, Ticket};
 use crate::types::{Offset, PartitionId, ShardId, Timestamp};
 
@@ -60,6 +61,9 @@ pub trait TopicStore: Send + Sync {
     /// Takes a batch's place in the partition's order at once. The receipt waits for the rest.
     fn write(&self, partition: PartitionId, batch: ValidBatch, options: &WriteOptions) -> Result<Receipt>;
 
+    /// Refuses if the topic cannot take part in a transaction.
+    fn check_transactions(&self) -> Result<()>;
+
     /// Never waits. If the records are not at hand yet, the slice is empty and a watcher is woken when they are.
     fn read(&self, partition: PartitionId, offset: Offset, limit: ReadLimit) -> Result<Slice>;
 
@@ -78,11 +82,13 @@ pub trait TopicStore: Send + Sync {
 
     fn size_bytes(&self, partition: PartitionId) -> u64;
 
-    /// None while the end is not known. Like the next four, it neither waits nor calls AWS.
+    /// None while the end is not known. Like the next five, it neither waits nor calls AWS.
     fn known_bounds(&self, partition: PartitionId) -> Option<Bounds>;
 
-    /// When the record arrived, unless that would have to be read from the stream.
-    fn arrival_at_hand(&self, partition: PartitionId, offset: Offset) -> Option<Timestamp>;
+    /// Like [`Self::read`], but None for records that are not at hand.
+    fn peek(&self, partition: PartitionId, offset: Offset, limit: ReadLimit) -> Option<Slice>;
+
+    fn producers(&self, partition: PartitionId) -> Result<Vec<ProducerView>>;
 
     /// How long a record is served. None is for ever.
     fn retention(&self) -> Option<Duration>;
@@ -115,7 +121,27 @@ pub trait TopicStore: Send + Sync {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Bounds {
     pub start: Offset,
+    /// Every transaction that began below this has been decided.
+    pub stable: Offset,
     pub end: Offset,
+    /// From here on there are no markers, no aborted records and no gaps.
+    pub dense_from: Offset,
+    /// When the oldest open transaction wrote its first record.
+    pub open_since: Option<Timestamp>,
+}
+
+impl Bounds {
+    /// The sequencer may be ahead of `end`.
+    pub fn new(start: Offset, end: Offset, sequencer: &Sequencer, rewritten_end: Offset) -> Self {
+        let open = sequencer.oldest_open().filter(|open| open.first < end);
+        Self {
+            start,
+            stable: open.map_or(end, |open| open.first.max(start)),
+            end,
+            dense_from: sequencer.marker_end().max(rewritten_end),
+            open_since: open.map(|open| open.began),
+        }
+    }
 }
 
 /// The stream behind a topic, for showing.
@@ -140,6 +166,20 @@ pub struct ShardView {
 pub struct Slice {
     pub bounds: Bounds,
     pub extent: Option<Extent>,
+    /// The aborted transactions that may have records in the extent.
+    pub aborted: Vec<Aborted>,
+}
+
+impl Slice {
+    pub fn new(bounds: Bounds, extent: Option<Extent>, aborts: &Aborts) -> Self {
+        Self { bounds, aborted: extent.as_ref().map(|extent| extent.aborted(aborts)).unwrap_or_default(), extent }
+    }
+
+    /// Leaves out what a `read_committed` consumer may not have yet.
+    pub fn keep_stable(&mut self) {
+        let stable = self.bounds.stable;
+        self.extent.take_if(|extent| !extent.keep_while(|entry| entry.offset < stable));
+    }
 }
 
 #[derive(Debug, Clone)]

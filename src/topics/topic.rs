@@ -6,11 +6,12 @@ use std::sync::Arc;
 use tokio::sync::Notify;
 
 use super::settings::Settings;
-use super::store::TopicStore;
-use crate::batch::{MAX_INFLATED_BYTES, Records};
+use super::store::{Slice, TopicStore};
+use crate::batch::Records;
 use crate::error::{Error, Result};
 use crate::layout::Ancestor;
 use crate::log::{Loaded, ReadLimit, Stored};
+use crate::sequencer::Aborted;
 use crate::types::{Offset, PartitionId, Timestamp, TopicId};
 
 const SEEK_STEP: ReadLimit = ReadLimit { bytes: 128 << 10, at_least_one: true };
@@ -33,13 +34,17 @@ impl Topic {
         (0..self.partitions).map(PartitionId)
     }
 
-    /// The first record whose timestamp is at least `time`.
-    pub async fn seek(&self, partition: PartitionId, time: Timestamp) -> Result<Option<(Offset, Timestamp)>> {
-        let bounds = self.store.bounds(partition).await?;
+    /// The first record below `end` whose timestamp is at least `time`.
+    pub async fn seek(
+        &self,
+        partition: PartitionId,
+        time: Timestamp,
+        end: Offset,
+    ) -> Result<Option<(Offset, Timestamp)>> {
         let Some(first) = self.store.skip_earlier(partition, time).await? else { return Ok(None) };
-        let mut offset = first.max(bounds.start);
-        while offset < bounds.end {
-            let loaded = match self.load(partition, offset, SEEK_STEP).await {
+        let mut offset = first.max(self.store.start(partition)?);
+        while offset < end {
+            let (loaded, _) = match self.load(partition, offset, SEEK_STEP).await {
                 Err(Error::OffsetOutOfRange) => {
                     offset = self.store.bounds(partition).await?.start.max(offset + 1);
                     continue;
@@ -47,9 +52,8 @@ impl Topic {
                 loaded => loaded?,
             };
             for stored in loaded.writes() {
-                let stored = stored?;
                 if let Some(found) = first_from(&stored, offset, time)? {
-                    return Ok(Some(found));
+                    return Ok(Some(found).filter(|&(offset, _)| offset < end));
                 }
                 offset = stored.entry.end_offset();
             }
@@ -58,13 +62,19 @@ impl Topic {
         Ok(None)
     }
 
-    /// Reads from `offset`, waiting until the record there is at hand.
-    pub async fn load(&self, partition: PartitionId, offset: Offset, limit: ReadLimit) -> Result<Loaded> {
+    /// Reads from `offset`, waiting until the record there is at hand. The aborted transactions come along.
+    pub async fn load(
+        &self,
+        partition: PartitionId,
+        offset: Offset,
+        limit: ReadLimit,
+    ) -> Result<(Loaded, Vec<Aborted>)> {
         let waiter = Arc::new(Notify::new());
         loop {
             self.store.watch(partition, &waiter);
-            match self.store.read(partition, offset, limit)?.extent {
-                Some(extent) => return extent.load_async().await,
+            let Slice { extent, aborted, .. } = self.store.read(partition, offset, limit)?;
+            match extent {
+                Some(extent) => return Ok((extent.load_async().await?, aborted)),
                 None => waiter.notified().await,
             }
         }
@@ -75,7 +85,7 @@ fn first_from(stored: &Stored, from: Offset, time: Timestamp) -> Result<Option<(
     if stored.batch.max_timestamp() < time {
         return Ok(None);
     }
-    let records = stored.batch.inflate(MAX_INFLATED_BYTES).map_err(|error| Error::Unreadable(error.to_string()))?;
+    let records = stored.records()?;
     Ok(Records::new(&records)
         .flatten()
         .map(|record| (stored.entry.offset + record.offset_delta as u32, stored.batch.timestamp_of(&record)))

@@ -8,7 +8,7 @@ from harness.aws import Emulators, Stream, sealed_environment
 from harness.leases import Leases
 from harness.processes import Processes
 from harness.proxy import Proxy
-from harness.servers import ApacheKafka, Shardgate, on_kinesis, unique
+from harness.servers import ApacheKafka, Rehearsal, Shardgate, keeping_everything, on_kinesis, unique
 
 TARGETS = ["local", "kinesis", "apache-kafka"]
 FORMATS = ["kpl", "kafka"]
@@ -71,8 +71,10 @@ class Shared:
 
     @cached_property
     def kinesis(self):
-        mappings = [{"topic": f"{name}.*", "stream": "{topic}", "format": name} for name in FORMATS]
-        return on_kinesis(self.processes, self.emulators, mappings).start()
+        mappings = [{"topic": f"{name}.*", "format": name} for name in FORMATS]
+        mappings = [each | {"transactions": True} for each in [*mappings, {"topic": "topic-*"}]]
+        archive = str(self.processes.folder / "archive")
+        return on_kinesis(self.processes, self.emulators, mappings, archive).start()
 
     @cached_property
     def untuned_kinesis(self):
@@ -107,6 +109,21 @@ def own_broker(target, shared, processes):
     if target == "kinesis":
         return on_kinesis(processes, shared.emulators).start()
     return (Shardgate if target == "local" else ApacheKafka)(processes).start()
+
+
+@pytest.fixture
+def rehearsal(processes):
+    return Rehearsal(processes).start()
+
+
+@pytest.fixture
+def full_broker(request, target, processes):
+    """The test's own broker with every feature on. A gateway runs on `rehearsal`, as it is quick."""
+    if target != "kinesis":
+        return request.getfixturevalue("own_broker")
+    aws, emulators = map(request.getfixturevalue, ("rehearsal", "emulators"))
+    backend = {"endpoint": aws.kinesis_url, "follow_clock": True, "read": None}
+    return keeping_everything(processes, emulators, **backend).start()
 
 
 @pytest.fixture

@@ -83,10 +83,11 @@ def test_describe_broker_configs(tool):
     assert re.search(r"^\s*num\.partitions=1 ", output, re.MULTILINE)
 
 
-def test_describe_a_live_group(tool, broker, new_topic, group):
+@pytest.mark.parametrize("protocol", ["classic", "consumer"])
+def test_describe_a_live_group(tool, broker, new_topic, group, protocol):
     topic = new_topic()
     broker.write(topic, numbered(0, 10))
-    with broker.consumer(group, {"client.id": "reader"}) as consumer:
+    with broker.consumer(group, {"client.id": "reader", "group.protocol": protocol}) as consumer:
         consumer.subscribe([topic])
         take(consumer, 4)
         consumer.commit(asynchronous=False)

@@ -9,6 +9,12 @@ from harness.broker import numbered, record_of, take, values_of
 from harness.waiting import eventually
 
 PARTITIONS = 6
+PROTOCOLS = {
+    "range": {"partition.assignment.strategy": "range"},
+    "cooperative-sticky": {"partition.assignment.strategy": "cooperative-sticky"},
+    "server-uniform": {"group.protocol": "consumer"},
+    "server-range": {"group.protocol": "consumer", "group.remote.assignor": "range"},
+}
 
 
 class Member:
@@ -38,7 +44,8 @@ class Team:
         self._exits = {}
 
     def join(self, name, settings):
-        settings = {"client.id": name, "heartbeat.interval.ms": 200} | settings
+        classic = {} if "group.protocol" in settings else {"heartbeat.interval.ms": 200}
+        settings = {"client.id": name} | classic | settings
         self._exits[name] = ExitStack()
         consumer = self._exits[name].enter_context(self.broker.consumer(self.group, settings))
         self.members[name] = Member(consumer, self.topic)
@@ -87,10 +94,10 @@ def team(broker, new_topic, group):
         team.leave(name)
 
 
-@pytest.mark.parametrize("strategy", ["range", "cooperative-sticky"])
+@pytest.mark.parametrize("strategy", PROTOCOLS)
 def test_each_record_is_read_once_as_members_come_and_go(team, strategy):
     for name in "abc":
-        team.join(name, {"partition.assignment.strategy": strategy})
+        team.join(name, PROTOCOLS[strategy])
         team.work()
     for name in "ab":
         team.leave(name)
@@ -99,17 +106,18 @@ def test_each_record_is_read_once_as_members_come_and_go(team, strategy):
     assert sorted(team.received) == sorted(team.sent)
 
 
-@pytest.mark.parametrize(("strategy", "given_up"), [("range", 6), ("cooperative-sticky", 3)])
+@pytest.mark.parametrize(("strategy", "given_up"), [("range", 6), ("cooperative-sticky", 3), ("server-uniform", 3)])
 def test_what_a_member_gives_up_when_another_joins(team, strategy, given_up):
     for name in "ab":
-        team.join(name, {"partition.assignment.strategy": strategy})
+        team.join(name, PROTOCOLS[strategy])
     assert len(team.members["a"].revoked) == given_up
 
 
 @pytest.mark.parametrize("restarted", ["leader", "follower"])
-def test_a_static_member_restarts_without_a_rebalance(team, restarted):
+@pytest.mark.parametrize("protocol", [{"session.timeout.ms": 120_000}, PROTOCOLS["server-uniform"]], ids=["classic", "consumer"])
+def test_a_static_member_restarts_without_a_rebalance(team, restarted, protocol):
     def join(name):
-        team.join(name, {"group.instance.id": name, "session.timeout.ms": 120_000})
+        team.join(name, {"group.instance.id": name} | protocol)
 
     for name in ("leader", "follower", "bystander"):
         join(name)
@@ -138,3 +146,15 @@ def test_a_stopped_group_is_still_listed(broker, new_topic, group):
 
     eventually(lambda: broker.groups()[group].state == ConsumerGroupState.EMPTY, "an empty group")
     assert broker.committed(group) == {0: 3}
+
+
+def test_a_pattern_subscription_picks_up_a_new_topic(broker, new_topic, topic_name, group):
+    first, second, other = new_topic(), topic_name(), new_topic()
+    for topic in (first, other):
+        broker.write(topic, [topic.encode()])
+    with broker.consumer(group, PROTOCOLS["server-uniform"]) as consumer:
+        consumer.subscribe([f"^({first}|{second})"])
+        assert values_of(take(consumer, 1)) == [first.encode()]
+        broker.write(broker.create_topic(second), [second.encode()])
+        assert values_of(take(consumer, 1)) == [second.encode()]
+        assert {entry.topic for entry in consumer.assignment()} == {first, second}

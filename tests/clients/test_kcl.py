@@ -11,7 +11,7 @@ from harness.aws import Stream, unpack
 from harness.broker import take, values_of
 from harness.counting import KEYS, by_key, counted, put_rounds
 from harness.programs import PROGRAMS, as_input
-from harness.sdks import aws_java
+from harness.sdks import jvm
 from harness.servers import Shardgate
 
 pytestmark = pytest.mark.jvm
@@ -28,7 +28,7 @@ class Kcl:
     def __init__(self, processes, stream, leases, mode, last=()):
         self.stream, self.leases = stream, leases
         urls = [client.meta.endpoint_url for client in (stream.kinesis, leases.dynamodb)]
-        command = [*aws_java("kcl"), *urls, stream.name, leases.name, mode, *last]
+        command = [*jvm("kcl"), *urls, stream.name, leases.name, mode, *last]
         self.process = processes.start("kcl", command)
 
     @property
@@ -98,7 +98,7 @@ def test_kpl_writes_over_tls_for_kafka_and_kcl(processes, kcl, leases, group):
     broker = Shardgate(processes, tls="self_signed").start()
     stream = Stream(broker.kinesis, "orders").create(shards=2)
     pairs = [(f"key-{number}", f"value-{number}") for number in range(1000)]
-    command = [*aws_java("kpl"), broker.tls_url, broker.certificate, stream.name]
+    command = [*jvm("kpl"), broker.tls_url, broker.certificate, stream.name]
     shards = processes.start("kpl", command, stdin=as_input(pairs)).output().split()
     placed = sorted((shard, *pair) for shard, pair in zip(shards, pairs, strict=True))
 

@@ -47,7 +47,7 @@ fn what_cannot_be_honoured_is_refused() {
         assert_eq!(kafka.try_create("t", 1, &[]), Err(Code::TopicAlreadyExists));
         assert_eq!(kafka.try_create("../t", 1, &[]), Err(Code::InvalidTopicException));
         assert_eq!([0, 10_001].map(|count| kafka.try_create("u", count, &[])), [Err(Code::InvalidPartitions); 2]);
-        assert_eq!(kafka.try_create("u", 1, &[("cleanup.policy", "compact")]), Err(Code::InvalidConfig));
+        assert_eq!(kafka.try_create("u", 1, &[("cleanup.policy", "shred")]), Err(Code::InvalidConfig));
         assert_eq!(set_config(&mut kafka, "t", "no.such.config", "1"), Err(Code::InvalidConfig));
         assert_eq!(kafka.grow("t", 1), Err(Code::InvalidPartitions));
         assert_eq!(kafka.delete("u"), Err(Code::UnknownTopicOrPartition));

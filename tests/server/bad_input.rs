@@ -103,7 +103,7 @@ fn a_bad_batch_is_refused_with_kafkas_code_and_stores_nothing() {
         (with_payload(1, b"not gzip"), Code::InvalidRecord),
         (with_payload(6, b""), Code::InvalidRecord),
         (flagged(false, true), Code::InvalidRecord),
-        (flagged(true, false), Code::InvalidTxnState),
+        (flagged(true, false), Code::TransactionalIdAuthorizationFailed),
         (batch([vec![0; 1 << 20]]), Code::MessageTooLarge),
     ] {
         assert_eq!(kafka.produce("t", 0, bytes), Err(code));
@@ -157,11 +157,11 @@ fn a_flipped_bit_on_disk_is_reported_and_not_served() {
 }
 
 #[test]
-fn transactions_are_refused_with_a_reason() {
+fn share_groups_are_refused_with_a_reason() {
     let node = start();
-    let reply = node.kafka().call(&FindCoordinatorRequest::default().with_key(name("id")).with_key_type(1), 3);
+    let reply = node.kafka().call(&FindCoordinatorRequest::default().with_key(name("id")).with_key_type(2), 3);
     assert_eq!(outcome(reply.error_code), Err(Code::InvalidRequest));
-    assert!(reply.error_message.unwrap().contains("transactions"));
+    assert!(reply.error_message.unwrap().contains("only groups and transactions"));
 }
 
 #[test]

@@ -11,6 +11,7 @@ use crate::support::batches::*;
 use crate::support::kafka::*;
 use crate::support::kinesis::*;
 use crate::support::node::http;
+use crate::support::transactions::Transactor;
 use crate::support::{Node, eventually, numbered, on_every_backend, wait_until};
 
 const AGE: &str = "shardgate_iterator_age_seconds";
@@ -196,4 +197,25 @@ fn a_scrape_answers_while_kinesis_is_away() {
     aws.kill();
     assert_eq!(value(&gateway, RECORDS), 1.0);
     assert!(value(&gateway, AGE) > 0.0);
+}
+
+#[test]
+fn markers_and_aborted_or_undecided_records_are_not_lag() {
+    on_every_backend(|node, advance| {
+        let kafka = &mut node.kafka();
+        kafka.create("t", 1);
+        let mut writer = Transactor::init(kafka, "w");
+        for commit in [true, false, true] {
+            (0..2).for_each(|_| _ = writer.send(kafka, "t", 0, "x").unwrap());
+            writer.end(kafka, commit).unwrap();
+        }
+        writer.send(kafka, "t", 0, "open").unwrap();
+        advance(100);
+        kafka.bounds("t", 0);
+        for (offset, lag) in [(0, 4.0), (2, 2.0), (4, 2.0), (7, 1.0), (8, 0.0)] {
+            commit(node, offset);
+            assert_eq!((value(node, RECORDS), value(node, AGE) > 0.0), (lag, lag > 0.0), "at offset {offset}");
+        }
+        assert!(scrape(node)[r#"shardgate_open_transaction_age_seconds{topic="t",partition="0"}"#] >= 100.0);
+    });
 }

@@ -2,6 +2,10 @@
 
 mod admin;
 mod bad_input;
+mod compaction;
+mod consumer_groups;
+mod differential;
+mod fetch_sessions;
 mod gateway_adoption;
 mod gateway_faults;
 mod gateway_resharding;
@@ -14,4 +18,5 @@ mod records;
 mod rehearsal;
 mod startup;
 mod support;
+mod transactions;
 mod versions;

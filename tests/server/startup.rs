@@ -60,8 +60,8 @@ fn a_data_folder_is_refused_if_it_is_in_use_newer_or_not_ours() {
     let mut node = Node::start("");
     assert!(refusal(node.folder.path(), &[]).contains("in use by another shardgate"));
     node.kill();
-    fs::write(node.data_dir().join("format"), "shardgate data folder, format 2").unwrap();
-    assert!(refusal(node.folder.path(), &[]).contains("format 2"));
+    fs::write(node.data_dir().join("format"), "shardgate data folder, format 3").unwrap();
+    assert!(refusal(node.folder.path(), &[]).contains("format 3"));
     fs::create_dir_all(node.folder.path().join("mine/cache")).unwrap();
     assert!(refusal(node.folder.path(), &["--data-dir", "mine"]).contains("not a shardgate data folder"));
 }

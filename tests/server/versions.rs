@@ -5,6 +5,7 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
 
+use crate::one;
 use crate::support::Node;
 use crate::support::batches::{batch, decode, text};
 use crate::support::kafka::*;
@@ -18,14 +19,6 @@ fn advertised<R: Request>(kafka: &mut Kafka) -> std::ops::RangeInclusive<i16> {
 fn sweep<R: Request>(kafka: &mut Kafka, mut request: impl FnMut(i16) -> R) -> Vec<R::Response> {
     let versions = advertised::<R>(kafka).filter(|&version| version >= R::VERSIONS.min);
     versions.map(|version| kafka.call(&request(version), version)).collect()
-}
-
-macro_rules! one {
-    ($kind:ty $(, $field:ident = $value:expr)*) => {{
-        let mut item = <$kind>::default();
-        $(item.$field = $value;)*
-        item
-    }};
 }
 
 #[test]
@@ -233,11 +226,18 @@ fn admin_calls_work_at_every_version() {
     );
 }
 
+/// With `SHARDGATE_WRITE_DOCS` set, it writes the table.
 #[test]
 fn the_documented_versions_are_the_advertised_ones() {
-    let documented = include_str!("../../docs/kafka.md");
-    for (api, versions) in shardgate::kafka::SUPPORTED {
-        let row = format!("| {api:?} | {}-{} |", versions.start(), versions.end());
-        assert!(documented.contains(&row), "docs/kafka.md lacks {row}");
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/kafka.md");
+    let (page, heading) = (std::fs::read_to_string(path).unwrap(), "| API | Versions |\n|---|---|\n");
+    let row = |(api, versions): &(_, std::ops::RangeInclusive<i16>)| {
+        format!("| {api:?} | {}-{} |\n", versions.start(), versions.end())
+    };
+    let table: String = shardgate::kafka::SUPPORTED.iter().map(row).collect();
+    let (before, documented) = page.split_once(heading).unwrap();
+    match std::env::var_os("SHARDGATE_WRITE_DOCS") {
+        Some(_) => std::fs::write(path, [before, heading, &table].concat()).unwrap(),
+        None => assert_eq!(documented, table, "run this test with SHARDGATE_WRITE_DOCS=1"),
     }
 }

@@ -14,7 +14,7 @@ use crate::blocking;
 use crate::clock::Clock;
 use crate::error::Result;
 use crate::folder::ignore_absent;
-use crate::log::{Log, Rolling, Write};
+use crate::log::{Log, Rolling, SegmentSummary, Write};
 use crate::types::{Offset, ShardId};
 
 const EVICTION_INTERVAL: Duration = Duration::from_secs(5);
@@ -64,8 +64,17 @@ impl Cache {
     }
 
     pub fn new_log(self: &Arc<Self>, start: Offset) -> CachedLog {
-        let stem = self.folder.join(self.next_log.fetch_add(1, Ordering::Relaxed).to_string());
-        CachedLog { log: Log::new(stem, start), cache: self.clone() }
+        CachedLog { log: Log::new(self.new_stem(), start), cache: self.clone() }
+    }
+
+    pub fn new_stem(&self) -> PathBuf {
+        self.folder.join(self.next_log.fetch_add(1, Ordering::Relaxed).to_string())
+    }
+
+    /// Takes over a segment whose files have been written at `stem`.
+    pub fn adopt(self: &Arc<Self>, stem: PathBuf, segment: SegmentSummary) -> CachedLog {
+        self.count(segment.data_bytes());
+        CachedLog { log: Log::restore(stem, segment.base, &[segment]), cache: self.clone() }
     }
 
     /// The bytes in use, and the limit.
@@ -109,6 +118,12 @@ impl Cache {
         }
     }
 
+    fn count(&self, bytes: u64) {
+        if self.fresh_bytes.fetch_add(bytes, Ordering::Relaxed) + bytes > self.step_bytes() {
+            self.has_grown.notify_one();
+        }
+    }
+
     fn step_bytes(&self) -> u64 {
         self.limit_bytes / 16
     }
@@ -128,9 +143,7 @@ impl CachedLog {
         let write = Write { batch: &numbered.batch, original: &[], origin: numbered.origin, shard };
         let rolling = Rolling { bytes, age: Duration::MAX };
         let entry = self.log.append(write, numbered.arrival, rolling, Log::buffer_share(partitions), |_, _, _| ())?;
-        if cache.fresh_bytes.fetch_add(entry.stored_bytes() as u64, Ordering::Relaxed) > cache.step_bytes() {
-            cache.has_grown.notify_one();
-        }
+        cache.count(entry.stored_bytes() as u64);
         Ok(())
     }
 

@@ -9,6 +9,7 @@ use super::record::starts_space;
 use super::shard::Shard;
 use super::topic::KinesisTopic;
 use crate::error::Result;
+use crate::log::SegmentSummary;
 use crate::state::Key;
 use crate::trouble::Trouble;
 use crate::types::{Offset, PartitionId, Timestamp};
@@ -25,6 +26,7 @@ impl KinesisTopic {
                 for shard in self.shards() {
                     self.trim(&shard).await?;
                 }
+                self.forget_expired_aborts().await?;
                 self.enforce_size(&mut sizes_checked).await
             };
             match enforce.await {
@@ -60,22 +62,26 @@ impl KinesisTopic {
         if offset > self.partition(partition).start() {
             let key = Key::new(starts_space(self.id), partition.to_string());
             self.shared.state.update(&key, |saved: Option<Offset>| Ok(offset.max(saved.unwrap_or_default()))).await?;
-            self.partition(partition).raise_start(offset);
+            self.partition(partition).raise_floor(offset);
         }
         Ok(())
     }
 
-    /// The bytes written since the oldest mark.
+    /// The bytes written since the oldest mark, and those in the archive.
     pub(super) fn retained_bytes(&self, partition: PartitionId) -> u64 {
         let oldest = self
             .chain(partition)
             .first()
             .and_then(|shard| figure(&shard.ends().oldest, partition, |state| state.bytes));
-        self.partition(partition).totals().bytes.saturating_sub(oldest.unwrap_or(0))
+        let archived: u64 = self.partition(partition).archived().iter().map(SegmentSummary::data_bytes).sum();
+        archived + self.partition(partition).totals().bytes.saturating_sub(oldest.unwrap_or(0))
     }
 
     /// An offset before which no record is as late as `time`.
     pub(super) async fn offset_before(&self, partition: PartitionId, time: Timestamp) -> Result<Option<Offset>> {
+        if let Some(segment) = self.partition(partition).archived().iter().find(|s| s.last.max_timestamp >= time) {
+            return Ok(Some(segment.base));
+        }
         if self.partition(partition).totals().max_timestamp < Some(time) {
             return Ok(None);
         }
@@ -93,10 +99,11 @@ impl KinesisTopic {
             .chain(partition)
             .first()
             .and_then(|s| figure(&s.ends().oldest, partition, |state| state.max_timestamp));
-        match overall > expired.flatten() {
-            true => Ok(overall),
-            false => Ok(self.spans(partition).await?.into_iter().map(|(_, max)| max).max()),
-        }
+        let in_stream = match overall > expired.flatten() {
+            true => overall,
+            false => self.spans(partition).await?.into_iter().map(|(_, max)| max).max(),
+        };
+        Ok(self.partition(partition).archived().iter().map(|segment| segment.last.max_timestamp).chain(in_stream).max())
     }
 
     /// The partition's last mark for which `holds` is true, if it is for the oldest. Once false, it must stay so.

@@ -52,7 +52,7 @@ impl KinesisTopic {
             self.note_mark(&shard, shard.newest());
             let oldest = shard.ends().oldest;
             for id in binding.layout.anchored_in(shard.saved.keys).filter(|&id| seen.insert(id)) {
-                self.partition(id).raise_start(oldest.state.next_offset(id));
+                self.partition(id).raise_stream_start(oldest.state.next_offset(id));
             }
         }
         Ok(())

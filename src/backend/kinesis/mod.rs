@@ -3,6 +3,8 @@
 //! A write goes through its partition's `queue` and the `writer` into the stream. The shard's `reader`
 //! gets it back, `numbering` gives it offsets, and only then is it acknowledged.
 
+mod aborts;
+mod archive;
 mod cache;
 mod fan_out;
 mod history;
@@ -45,8 +47,10 @@ use super::TOPICS;
 use crate::aws::kinesis::Kinesis;
 use crate::clock::Clock;
 use crate::error::{Error, Result};
+use crate::objects::Objects;
 use crate::state::{Expect, Key, State};
 use crate::tasks::Tasks;
+use crate::topics::settings::Settings;
 use crate::topics::{Backend, Catalog, Mappings, TopicSpec};
 use crate::trouble::Trouble;
 use crate::types::TopicId;
@@ -81,6 +85,7 @@ pub struct Parts {
     pub catalog: Arc<Catalog>,
     pub mappings: Arc<Mappings>,
     pub cache_folder: PathBuf,
+    pub archive: Option<Objects>,
     pub clock: Clock,
     pub tasks: Tasks,
     pub options: Options,
@@ -99,6 +104,7 @@ struct Shared {
     catalog: Arc<Catalog>,
     mappings: Arc<Mappings>,
     cache: Arc<Cache>,
+    archive: Option<Objects>,
     clock: Clock,
     tasks: Tasks,
     options: Options,
@@ -110,10 +116,23 @@ struct Shared {
 
 impl Shared {
     fn new(parts: Parts, epoch: u64) -> Arc<Self> {
-        let Parts { kinesis, state, catalog, mappings, cache_folder, clock, tasks, options } = parts;
+        let Parts { kinesis, state, catalog, mappings, cache_folder, archive, clock, tasks, options } = parts;
         let cache = Cache::new(cache_folder, options.cache_bytes, clock.clone());
         let (queue_room, topics) = (Arc::new(Semaphore::new(writer::MAX_QUEUED_BYTES)), DashMap::new());
-        Arc::new(Self { kinesis, state, catalog, mappings, cache, clock, tasks, options, epoch, queue_room, topics })
+        Arc::new(Self {
+            kinesis,
+            state,
+            catalog,
+            mappings,
+            cache,
+            archive,
+            clock,
+            tasks,
+            options,
+            epoch,
+            queue_room,
+            topics,
+        })
     }
 }
 
@@ -196,7 +215,7 @@ impl KinesisBackend {
 #[async_trait]
 impl Backend for KinesisBackend {
     fn check(&self, spec: &TopicSpec) -> Result<()> {
-        provision::stream_retention(&spec.settings).map(drop)
+        archive::check(&self.shared, &spec.settings)
     }
 
     async fn create(&self, spec: TopicSpec) -> Result<()> {
@@ -236,6 +255,7 @@ impl Backend for KinesisBackend {
             return Ok(false);
         }
         let (overrides, partitions) = (mapping.config.clone(), mapping.partitions);
+        archive::check(&self.shared, &Settings::new(overrides.clone())?)?;
         self.carry_out(
             topic,
             Plan { id: TopicId::random(), stream: stream.name, overrides, partitions, creation: None },

@@ -12,7 +12,8 @@ use super::cache::CachedLog;
 use super::numbering::{NumberedBatch, PartitionState};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
-use crate::log::{EndWatch, ReadLimit};
+use crate::log::{EndWatch, Origin, ReadLimit, SegmentSummary};
+use crate::sequencer::{Aborted, Aborts, ProducerView, Sequencer};
 use crate::topics::{Bounds, Slice};
 use crate::types::{Offset, ShardId, Timestamp};
 
@@ -47,9 +48,17 @@ struct Inner {
     wants_tip: bool,
     /// Offsets past the end that were fetched, and since when.
     doubted: BTreeMap<Offset, Instant>,
-    start: Offset,
+    /// Records below this have been deleted, and are hidden wherever they still are.
+    floor: Offset,
+    /// The first offset that can be read from the stream.
+    stream_start: Offset,
+    /// Oldest first. What they hold is read from them, even while the stream still has it.
+    archived: Vec<SegmentSummary>,
     /// The records up to the end.
     tail: CachedLog,
+    /// Follows the tail, for what consumers and admin tools are told about transactions.
+    sequencer: Sequencer,
+    aborts: Aborts,
     /// The records below this can be read again from a mark, and so may be evicted.
     marked: Offset,
     replays: Vec<Replay>,
@@ -75,8 +84,8 @@ struct Replay {
 
 pub enum Lookup {
     Found(Slice),
-    /// The caller must replay the offset, and then call [`Partition::end_replay`].
-    Missing(Bounds),
+    /// The caller must load this archived segment, or else replay the offset, and then call [`Partition::end_replay`].
+    Missing(Bounds, Option<SegmentSummary>),
     /// The offset may be in the stream and not read yet. The caller must have the reader look.
     PastTheEnd,
 }
@@ -89,6 +98,39 @@ pub struct Evictable {
 }
 
 impl Inner {
+    fn start(&self) -> Offset {
+        self.floor.max(self.archived.first().map_or(self.stream_start, |first| first.base))
+    }
+
+    fn bounds(&self, end: Offset) -> Bounds {
+        let archived_end = self.archived.last().map_or(Offset(0), SegmentSummary::end);
+        Bounds::new(self.start(), end, &self.sequencer, archived_end)
+    }
+
+    fn archived_at(&self, offset: Offset) -> Option<SegmentSummary> {
+        self.archived.get(self.archived.partition_point(|segment| segment.end() <= offset)).copied()
+    }
+
+    /// None if the offset is not cached. A replay that serves it counts as `used` then, if that is given.
+    fn read(
+        &mut self,
+        offset: Offset,
+        bounds: Bounds,
+        limit: ReadLimit,
+        used: Option<Timestamp>,
+    ) -> Result<Option<Slice>> {
+        let archived = self.archived_at(offset);
+        let extent = if archived.is_none() && offset >= self.tail.log.start() {
+            self.tail.log.read(offset, bounds.end, limit)?
+        } else if let Some(replay) = self.replays.iter_mut().find(|replay| replay.serves(offset, archived)) {
+            replay.last_used = used.unwrap_or(replay.last_used);
+            replay.cached.log.read(offset, replay.end, limit)?
+        } else {
+            return Ok(None);
+        };
+        Ok(Some(Slice::new(bounds, extent, &self.aborts)))
+    }
+
     /// Only a look at the tip that began after the fetch shows that the offset does not exist.
     fn judge_past_the_end(&mut self, offset: Offset) -> Result<Lookup> {
         self.doubted.retain(|_, since| since.elapsed() < DOUBT_LIFETIME);
@@ -110,8 +152,12 @@ impl Partition {
             tip: None,
             wants_tip: false,
             doubted: BTreeMap::new(),
-            start: Offset(0),
+            floor: Offset(0),
+            stream_start: Offset(0),
+            archived: Vec::new(),
             tail,
+            sequencer: Sequencer::default(),
+            aborts: Aborts::default(),
             marked: Offset(0),
             replays: Vec::new(),
             is_replaying: false,
@@ -142,19 +188,63 @@ impl Partition {
     }
 
     pub fn start(&self) -> Offset {
-        self.inner.lock().start
+        self.inner.lock().start()
+    }
+
+    pub fn floor(&self) -> Offset {
+        self.inner.lock().floor
+    }
+
+    pub fn stream_start(&self) -> Offset {
+        self.inner.lock().stream_start
+    }
+
+    pub fn current_bounds(&self) -> Bounds {
+        self.inner.lock().bounds(self.end.get())
+    }
+
+    pub fn producers(&self) -> Vec<ProducerView> {
+        self.inner.lock().sequencer.producers()
+    }
+
+    pub fn aborts_ending_in(&self, from: Offset, to: Offset) -> Vec<Aborted> {
+        self.inner.lock().aborts.ending_in(from, to)
+    }
+
+    pub fn add_aborts(&self, aborts: Vec<Aborted>) {
+        self.inner.lock().aborts.extend(aborts);
+    }
+
+    pub fn archived(&self) -> Vec<SegmentSummary> {
+        self.inner.lock().archived.clone()
+    }
+
+    pub fn set_archived(&self, segments: Vec<SegmentSummary>) {
+        let mut inner = self.inner.lock();
+        inner.replays.retain(|replay| replay.archived().is_none_or(|segment| segments.contains(&segment)));
+        inner.archived = segments;
+        self.end.wake();
     }
 
     pub fn totals(&self) -> Totals {
         self.inner.lock().totals
     }
 
-    pub fn raise_start(&self, offset: Offset) {
+    pub fn raise_floor(&self, offset: Offset) {
         let mut inner = self.inner.lock();
-        if offset > inner.start {
-            inner.start = offset;
+        inner.floor = inner.floor.max(offset);
+        drop(inner);
+        self.raise_stream_start(offset);
+        self.end.wake();
+    }
+
+    pub fn raise_stream_start(&self, offset: Offset) {
+        let mut inner = self.inner.lock();
+        if offset > inner.stream_start {
+            inner.stream_start = offset;
             inner.tail.drop_below(offset);
-            inner.replays.retain(|replay| replay.end > offset);
+            inner.aborts.forget_below(offset);
+            inner.replays.retain(|replay| replay.end > offset || replay.archived().is_some());
             self.end.wake();
         }
     }
@@ -166,12 +256,23 @@ impl Partition {
             inner.tail.restart_at(offset);
             inner.totals = Totals::of(state);
         }
+        if offset >= inner.sequencer.next_offset() {
+            inner.sequencer.clone_from(&state.sequencer);
+        }
         inner.marked = inner.marked.max(offset);
         self.end.advance(offset);
     }
 
     pub fn append(&self, numbered: &NumberedBatch, shard: ShardId) -> Result<()> {
-        self.inner.lock().tail.append(numbered, shard)
+        let inner = &mut *self.inner.lock();
+        inner.tail.append(numbered, shard)?;
+        if numbered.offset == inner.sequencer.next_offset() {
+            match numbered.origin {
+                Origin::Native | Origin::Aggregate => inner.sequencer.accept_native(&numbered.batch),
+                _ => inner.aborts.extend(inner.sequencer.accept(&numbered.batch, numbered.arrival)),
+            }
+        }
+        Ok(())
     }
 
     /// Shows readers what has been appended, up to `state`.
@@ -195,7 +296,7 @@ impl Partition {
                 (inner.status.clone(), is_current || asked_at.elapsed() >= TIP_PATIENCE)
             };
             match status {
-                Status::Live if is_current => return Ok(Bounds { start: self.start(), end: self.end.get() }),
+                Status::Live if is_current => return Ok(self.current_bounds()),
                 Status::Live => {
                     poke();
                     let _ = timeout_at(asked_at + TIP_PATIENCE, waiter.notified()).await;
@@ -208,13 +309,14 @@ impl Partition {
 
     pub fn look_up(&self, offset: Offset, limit: ReadLimit) -> Result<Lookup> {
         let inner = &mut *self.inner.lock();
-        let bounds = Bounds { start: inner.start, end: self.end.get() };
+        let bounds = inner.bounds(self.end.get());
+        let nothing_yet = || Ok(Lookup::Found(Slice { bounds, extent: None, aborted: Vec::new() }));
         if offset < bounds.start {
             return Err(Error::OffsetOutOfRange);
         }
         if offset >= bounds.end {
             return match &inner.status {
-                Status::Live if offset == bounds.end => Ok(Lookup::Found(Slice { bounds, extent: None })),
+                Status::Live if offset == bounds.end => nothing_yet(),
                 Status::Live => inner.judge_past_the_end(offset),
                 // An empty reply would tell a client that it has read everything.
                 Status::CatchingUp => {
@@ -223,32 +325,28 @@ impl Partition {
                 Status::Stopped(error) => Err(error.clone()),
             };
         }
-        let extent = if offset >= inner.tail.log.start() {
-            inner.tail.log.read(offset, bounds.end, limit)?
-        } else if let Some(replay) = inner.replays.iter_mut().find(|replay| replay.holds(offset)) {
-            replay.last_used = self.clock.now();
-            replay.cached.log.read(offset, replay.end, limit)?
-        } else if let Some(error) = inner.replay_failure.take() {
-            return Err(error);
-        } else if !std::mem::replace(&mut inner.is_replaying, true) {
-            return Ok(Lookup::Missing(bounds));
-        } else {
-            None
-        };
-        Ok(Lookup::Found(Slice { bounds, extent }))
+        if let Some(slice) = inner.read(offset, bounds, limit, Some(self.clock.now()))? {
+            return Ok(Lookup::Found(slice));
+        }
+        inner.replay_failure.take().map_or(Ok(()), Err)?;
+        let archived = inner.archived_at(offset);
+        // Offsets that were lost between the archive and the stream are about to be archived as empty.
+        if archived.is_none() && offset < inner.stream_start || std::mem::replace(&mut inner.is_replaying, true) {
+            return nothing_yet();
+        }
+        Ok(Lookup::Missing(bounds, archived))
     }
 
     /// It neither starts a replay nor keeps one in the cache.
-    pub fn cached_arrival(&self, offset: Offset) -> Option<Timestamp> {
-        let inner = self.inner.lock();
-        let replayed = || inner.replays.iter().find(|replay| replay.holds(offset)).map(|replay| &replay.cached);
-        let cached = Some(&inner.tail).filter(|tail| offset >= tail.log.start()).or_else(replayed)?;
-        cached.log.arrival_of(offset)
+    pub fn peek(&self, offset: Offset, limit: ReadLimit) -> Option<Slice> {
+        let mut inner = self.inner.lock();
+        let bounds = inner.bounds(self.end.get());
+        inner.read(offset, bounds, limit, None).ok()?
     }
 
     pub fn is_cached(&self, offset: Offset) -> bool {
         let inner = self.inner.lock();
-        offset >= inner.tail.log.start() || inner.replays.iter().any(|replay| replay.holds(offset))
+        offset >= inner.tail.log.start() || inner.replays.iter().any(|replay| replay.serves(offset, None))
     }
 
     pub fn add_replay(&self, cached: CachedLog, end: Offset) {
@@ -316,7 +414,12 @@ impl Inner {
 }
 
 impl Replay {
-    fn holds(&self, offset: Offset) -> bool {
-        (self.cached.log.start()..self.end).contains(&offset)
+    fn archived(&self) -> Option<SegmentSummary> {
+        self.cached.log.summaries().next().filter(|segment| segment.rewrite.is_some()).copied()
+    }
+
+    /// `archived` is the segment that holds the offset, if it is to be read from the archive.
+    fn serves(&self, offset: Offset, archived: Option<SegmentSummary>) -> bool {
+        self.archived() == archived && (archived.is_some() || (self.cached.log.start()..self.end).contains(&offset))
     }
 }

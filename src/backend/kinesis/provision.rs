@@ -7,10 +7,10 @@ use aws_sdk_kinesis::types::StreamStatus;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::{Instant, sleep};
 
-use super::Shared;
 use super::marks::{EXPIRY_MARGIN, Marks};
 use super::record::{Binding, Creation, DELETED, Plan, SavedShard, TopicRecord, starts_space};
 use super::topic::KinesisTopic;
+use super::{Shared, aborts, archive};
 use crate::aws::Kind;
 use crate::aws::kinesis::{Facts, Identity, ListedShard, Stream};
 use crate::error::{Error, Result};
@@ -22,7 +22,9 @@ use crate::topics::settings::Settings;
 use crate::types::{Timestamp, TopicId};
 
 const MIN_RETENTION_HOURS: u64 = 24;
-const MAX_RETENTION_HOURS: u64 = 8760;
+pub const MAX_RETENTION_HOURS: u64 = 8760;
+/// The stream of an archived topic has to bridge only the time that a gateway may be down.
+const ARCHIVED_RETENTION_HOURS: u64 = 7 * 24;
 
 const STREAM_PATIENCE: Duration = Duration::from_secs(600);
 const FIRST_POLL: Duration = Duration::from_millis(50);
@@ -33,11 +35,10 @@ const OWNERSHIP_WINDOW: Duration = Duration::from_secs(15 * 60);
 const CONCURRENT_SAVES: usize = 16;
 
 /// The retention that a stream needs for a topic with these settings.
-pub fn stream_retention(settings: &Settings) -> Result<Duration> {
-    let hours = settings.retention.map(|retention| retention.as_millis().div_ceil(3_600_000) as u64);
-    let too_long = || Error::InvalidSetting("retention.ms is over the 365 days that a Kinesis stream can keep".into());
-    let hours = hours.filter(|&hours| hours <= MAX_RETENTION_HOURS).ok_or_else(too_long)?;
-    Ok(Duration::from_hours(hours.max(MIN_RETENTION_HOURS)))
+pub fn stream_retention(settings: &Settings) -> Duration {
+    let longest = if archive::is_archived(settings) { ARCHIVED_RETENTION_HOURS } else { MAX_RETENTION_HOURS };
+    let hours = settings.retention.map_or(longest, |retention| retention.as_millis().div_ceil(3_600_000) as u64);
+    Duration::from_hours(hours.clamp(MIN_RETENTION_HOURS, longest))
 }
 
 /// Stands in until the stream has been described. With the longest retention, nothing is given up as expired.
@@ -53,8 +54,9 @@ pub fn assumed_facts(binding: &Binding) -> Facts {
 }
 
 pub async fn set_retention(stream: &Stream, settings: &Settings) -> Result<Facts> {
-    let (facts, wanted) = (await_active(stream).await?, stream_retention(settings)?);
-    if facts.retention == wanted {
+    let (facts, wanted) = (await_active(stream).await?, stream_retention(settings));
+    // A stream may hold records that are not in the archive yet.
+    if facts.retention == wanted || facts.retention > wanted && archive::is_archived(settings) {
         return Ok(facts);
     }
     stream.change_retention(facts.retention, wanted).await?;
@@ -101,7 +103,8 @@ pub async fn purge(shared: Arc<Shared>, topic: TopicId) {
         for (_, shard) in shared.state.load_all::<SavedShard>(&SavedShard::space(topic)).await? {
             Marks::new(shared.state.clone(), topic, shard.value.id).delete_before(u64::MAX).await?;
         }
-        for space in [SavedShard::space(topic), starts_space(topic)] {
+        archive::remove_objects(&shared, topic, |_, _| true).await?;
+        for space in [SavedShard::space(topic), starts_space(topic), aborts::space(topic), archive::space(topic)] {
             shared.state.delete_until(&space, |_| false).await?;
         }
         shared.state.delete(&Key::new(DELETED, topic.to_string()), Expect::Anything).await

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::TryFutureExt;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -261,7 +262,7 @@ impl<'a> Reader<'a> {
         self.progress.advance();
         self.saving = Some(AbortOnDropHandle::new(tokio::spawn(async move {
             loop {
-                match shard.marks.save(&mark).await {
+                match topic.save_aborts(&shard.newest(), &mark).and_then(|()| shard.marks.save(&mark)).await {
                     Err(Error::Unavailable(cause) | Error::TimedOut(cause)) => {
                         tracing::warn!("{}: cannot save a mark: {cause}; trying again", topic.subject(&shard));
                         sleep(RETRY_INTERVAL).await;

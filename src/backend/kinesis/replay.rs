@@ -13,6 +13,7 @@ use super::shard::Shard;
 use super::topic::KinesisTopic;
 use crate::aws::kinesis::{MAX_PAGE_RECORDS, ShardRecord};
 use crate::error::{Error, Result};
+use crate::log::SegmentSummary;
 use crate::types::{Offset, PartitionId};
 
 /// A reply of several MiB would get every reader of the shard throttled for seconds.
@@ -34,8 +35,12 @@ struct Replay<'a> {
     logs: BTreeMap<PartitionId, CachedLog>,
 }
 
-pub async fn run(topic: Arc<KinesisTopic>, partition: PartitionId, offset: Offset) {
-    let failure = replay(&topic, partition, offset).await.err();
+/// `archived` is the segment that holds the offset, if that is to be read from the archive.
+pub async fn run(topic: Arc<KinesisTopic>, partition: PartitionId, offset: Offset, archived: Option<SegmentSummary>) {
+    let failure = match archived {
+        Some(segment) => topic.load_segment(partition, segment).await.err(),
+        None => replay(&topic, partition, offset).await.err(),
+    };
     if let Some(error) = &failure {
         tracing::warn!("cannot read offset {offset} of {}-{partition} again: {error}", topic.name);
         tokio::time::sleep(RETRY_INTERVAL).await;

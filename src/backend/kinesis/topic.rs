@@ -18,7 +18,7 @@ use super::plain_writer::PlainWriter;
 use super::record::{Binding, TopicRecord, starts_space};
 use super::shard::Shard;
 use super::writer::Writer;
-use super::{Shared, provision, replay};
+use super::{Shared, archive, provision, replay};
 use crate::aws::kinesis::{Facts, Stream};
 use crate::batch::ValidBatch;
 use crate::checkpoints::{Checkpoint, Offsets};
@@ -26,6 +26,7 @@ use crate::error::{Error, Result};
 use crate::format::{Format, Packing};
 use crate::layout::{HashKey, HashRange};
 use crate::log::ReadLimit;
+use crate::sequencer::ProducerView;
 use crate::tasks::Tasks;
 use crate::topics::settings::{RETENTION_MS, Settings};
 use crate::topics::{Bounds, Receipt, ShardView, Slice, StreamView, Topic, TopicStore, WriteOptions};
@@ -49,6 +50,9 @@ pub struct KinesisTopic {
     pub(super) tasks: Tasks,
     pub(super) lineage_changed: Notify,
     pub(super) growth_failure: Mutex<Option<Error>>,
+    pub(super) manifest: Mutex<archive::Manifest>,
+    /// The partition and the last marker of each saved list of aborted transactions.
+    pub(super) saved_aborts: Mutex<BTreeSet<(PartitionId, Offset)>>,
     this: Weak<Self>,
     view: RwLock<View>,
     binding_turn: tokio::sync::Mutex<()>,
@@ -88,6 +92,8 @@ impl KinesisTopic {
             registration: Registration::default(),
             lineage_changed: Notify::new(),
             growth_failure: Mutex::default(),
+            manifest: Mutex::default(),
+            saved_aborts: Mutex::default(),
             this: this.clone(),
             view: RwLock::new(view),
             binding_turn: tokio::sync::Mutex::default(),
@@ -100,18 +106,29 @@ impl KinesisTopic {
         topic.update_view(|_| ())?;
         let _ = topic.verify_stream().await;
         for (partition, start) in topic.shared.state.load_all(&starts_space(topic.id)).await? {
-            partition.parse().into_iter().for_each(|id| topic.partition(PartitionId(id)).raise_start(start.value));
+            partition.parse().into_iter().for_each(|id| topic.partition(PartitionId(id)).raise_floor(start.value));
         }
+        topic.load_aborts().await?;
+        topic.load_manifest().await?;
         topic.open_shards().await?;
         Ok(topic)
     }
 
     /// Publishes the topic and starts its tasks.
     pub(super) fn serve(self: Arc<Self>) -> Result<()> {
+        // Serving it without its archive would look to consumers like a shorter topic.
+        if self.shared.archive.is_none() && !self.manifest.lock().is_empty()
+            || archive::check(&self.shared, &self.settings()).is_err()
+        {
+            return Err(Error::Failed(format!("topic '{}' needs its archive, and the config names none", self.name)));
+        }
         self.shared.topics.insert(self.id, Arc::downgrade(&self));
         self.update_view(|view| view.is_published = true)?;
         self.tasks.spawn(self.clone().keep_following());
         self.tasks.spawn(self.clone().keep_enforcing_retention());
+        if self.shared.archive.is_some() {
+            self.tasks.spawn(self.clone().keep_archiving());
+        }
         match self.format {
             Some(Format::Packed(packing)) => self.tasks.spawn(Writer::run(self.clone(), packing)),
             Some(Format::Plain(_)) => self.tasks.spawn(PlainWriter::run(self.clone())),
@@ -201,7 +218,7 @@ impl KinesisTopic {
     /// What lies before `mark` has expired, in the shard and so in its ancestors too.
     pub(super) fn note_oldest(&self, shard: &Shard, mark: Arc<Mark>) {
         for (&id, state) in &mark.state.partitions {
-            self.partition(id).raise_start(state.sequencer.next_offset());
+            self.partition(id).raise_stream_start(state.sequencer.next_offset());
         }
         shard.note_oldest(mark, None);
     }
@@ -326,6 +343,11 @@ impl TopicStore for KinesisTopic {
         admitted.map_err(|error| options.pipeline.refuse(error))
     }
 
+    fn check_transactions(&self) -> Result<()> {
+        let has_consent = self.shared.mappings.find(&self.name).is_some_and(|mapping| mapping.transactions);
+        self.writable()?.check_transactions(has_consent)
+    }
+
     fn read(&self, partition: PartitionId, offset: Offset, limit: ReadLimit) -> Result<Slice> {
         match self.partition(partition).look_up(offset, limit)? {
             Lookup::Found(slice) => Ok(slice),
@@ -333,9 +355,9 @@ impl TopicStore for KinesisTopic {
                 self.poke_reader_of(partition);
                 Err(Error::Unavailable("the gateway has not read that far yet".into()))
             }
-            Lookup::Missing(bounds) => {
-                self.tasks.spawn(replay::run(self.arc(), partition, offset));
-                Ok(Slice { bounds, extent: None })
+            Lookup::Missing(bounds, archived) => {
+                self.tasks.spawn(replay::run(self.arc(), partition, offset, archived));
+                Ok(Slice { bounds, extent: None, aborted: Vec::new() })
             }
         }
     }
@@ -366,16 +388,22 @@ impl TopicStore for KinesisTopic {
 
     fn known_bounds(&self, partition: PartitionId) -> Option<Bounds> {
         let partition = self.partition(partition);
-        (partition.status() == Status::Live).then(|| Bounds { start: partition.start(), end: partition.end.get() })
+        (partition.status() == Status::Live).then(|| partition.current_bounds())
     }
 
-    fn arrival_at_hand(&self, partition: PartitionId, offset: Offset) -> Option<Timestamp> {
-        self.partition(partition).cached_arrival(offset)
+    fn peek(&self, partition: PartitionId, offset: Offset, limit: ReadLimit) -> Option<Slice> {
+        self.partition(partition).peek(offset, limit)
+    }
+
+    fn producers(&self, partition: PartitionId) -> Result<Vec<ProducerView>> {
+        Ok(self.partition(partition).producers())
     }
 
     fn retention(&self) -> Option<Duration> {
         let view = self.view.read();
-        view.settings.retention.into_iter().chain([view.facts.retention.saturating_sub(EXPIRY_MARGIN)]).min()
+        let in_stream = view.facts.retention.saturating_sub(EXPIRY_MARGIN);
+        let limit = (!archive::is_archived(&view.settings)).then_some(in_stream);
+        view.settings.retention.into_iter().chain(limit).min()
     }
 
     fn stream(&self) -> StreamView {
@@ -406,8 +434,10 @@ impl TopicStore for KinesisTopic {
     }
 
     fn check_settings(&self, settings: &Settings) -> Result<()> {
-        let (own, wanted) = (self.facts().retention, provision::stream_retention(settings)?);
-        if !self.binding().is_owned && wanted > own && settings.overrides.contains_key(RETENTION_MS) {
+        archive::check(&self.shared, settings)?;
+        let (own, wanted) = (self.facts().retention, provision::stream_retention(settings));
+        let must_keep = settings.overrides.contains_key(RETENTION_MS) && !archive::is_archived(settings);
+        if !self.binding().is_owned && wanted > own && must_keep {
             return Err(Error::Refused(format!(
                 "stream '{}' keeps records for {} hours, and shardgate changes only streams that it created",
                 self.stream.name,
@@ -423,7 +453,7 @@ impl TopicStore for KinesisTopic {
             settings
                 .overrides
                 .retain(|name, _| name != RETENTION_MS || settings.retention != Some(self.facts().retention));
-        } else if settings.retention != self.settings().retention {
+        } else if provision::stream_retention(&settings) != provision::stream_retention(&self.settings()) {
             self.verify_stream().await?;
             let facts = provision::set_retention(&self.stream, &settings).await?;
             self.update_view(|view| view.facts = facts)?;

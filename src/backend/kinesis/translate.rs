@@ -22,7 +22,8 @@ impl KinesisTopic {
     /// A partition with no commit counts as unread.
     pub async fn positions(&self, commits: &Offsets) -> Result<Positions> {
         self.check_readable_by_kcl().await?;
-        let next = |id: PartitionId| commits.get(&id).copied().unwrap_or_default().max(self.partition(id).start());
+        let next =
+            |id: PartitionId| commits.get(&id).copied().unwrap_or_default().max(self.partition(id).stream_start());
         let (shards, mut leases) = (self.shards(), Vec::<Lease>::new());
         for shard in &shards {
             let parents: Vec<ShardId> =
@@ -38,7 +39,7 @@ impl KinesisTopic {
                 |id: PartitionId| if newest.is_final { next(id).min(newest.state.next_offset(id)) } else { next(id) };
             let repeats = covered
                 .into_iter()
-                .map(|(id, from)| (read_here(id).0 - from.max(self.partition(id).start()).0).max(0))
+                .map(|(id, from)| (read_here(id).0 - from.max(self.partition(id).stream_start()).0).max(0))
                 .sum();
             leases.push(Lease { shard: shard.id(), keys: shard.saved.keys, parents, checkpoint, repeats });
         }

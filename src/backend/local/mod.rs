@@ -5,6 +5,7 @@ mod readers;
 mod record;
 mod sequence_number;
 mod shard_reader;
+mod shelf;
 mod topic;
 
 use std::sync::{Arc, Weak};

@@ -119,7 +119,8 @@ impl LocalTopic {
         let log = partition.log()?;
         let is_ahead = |entry: &Entry| entry.end_sequence() > cursor.sequence && entry.arrival >= cursor.not_before;
         let Some(entry) = log.find(is_ahead)? else { return Ok(log.end()) };
-        let is_bare = entry.origin == Origin::Native || entry.origin == Origin::Kafka && self.packing.is_none();
+        let is_bare = matches!(entry.origin, Origin::Native | Origin::Rewritten)
+            || entry.origin == Origin::Kafka && self.packing.is_none();
         Ok(match cursor.sequence.saturating_sub(entry.sequence) {
             0 => entry.offset,
             read if is_bare => entry.offset + read.min(entry.count.into()) as u32,
@@ -151,11 +152,8 @@ impl LocalTopic {
         let extent = last
             .map(|last| partition.log()?.read(last, next, ReadLimit { bytes: 0, at_least_one: true }))
             .transpose()?;
-        let Some(stored) = extent
-            .flatten()
-            .map(|extent| extent.load())
-            .transpose()?
-            .and_then(|loaded| loaded.writes().flatten().next())
+        let Some(stored) =
+            extent.flatten().map(|extent| extent.load()).transpose()?.and_then(|loaded| loaded.writes().next())
         else {
             return Ok(0);
         };

@@ -13,6 +13,7 @@ use crate::batch::{BatchError, MAX_INFLATED_BYTES, Record, Records};
 use crate::error::{Error, Result};
 use crate::format::{self, Address, Packing, PutId};
 use crate::log::{Entry, Extent, Origin, Stored};
+use crate::sequencer::Aborted;
 use crate::store::Partition;
 use crate::types::{Offset, PartitionId, ShardId, Timestamp};
 
@@ -53,7 +54,7 @@ pub struct ShardPage {
 /// The part of a shard that one read covers.
 struct Window {
     from: Cursor,
-    /// Nothing from this sequence number on belongs to the shard and is flushed.
+    /// Nothing from this sequence number on belongs to the shard, is flushed and may be read.
     end: u64,
     /// The shard has closed, and that is flushed too.
     is_closed: bool,
@@ -65,6 +66,7 @@ struct Share {
     address: Address,
     log_start: Offset,
     extent: Extent,
+    aborted: Vec<Aborted>,
 }
 
 impl LocalTopic {
@@ -86,15 +88,21 @@ impl LocalTopic {
     pub async fn read_shard(&self, shard: ShardId, from: Cursor, limit: PageLimit) -> Result<ShardPage> {
         self.shared.store.await_acknowledged().await;
         let mut window = self.window(shard, from)?;
+        // With a format, readers see what they would on AWS, where nothing is hidden from them.
+        let hides_uncommitted = self.packing.is_none();
+        if hides_uncommitted {
+            window.stop_at_open_transactions()?;
+        }
         let (shares, mut covered) = window.locate(limit)?;
         let mut writes = Vec::new();
-        for Share { address, log_start, extent } in shares {
+        for Share { address, log_start, extent, aborted } in shares {
             let wanted = extent.entries().len();
-            let loaded = extent.load_async().await?.writes().collect::<Result<Vec<_>>>()?;
+            let mut loaded: Vec<_> = extent.load_async().await?.writes().collect();
             // The load stopped at a damaged write. The next read reports it.
             if let Some(last) = loaded.last().filter(|_| loaded.len() < wanted) {
                 covered = covered.min(last.entry.end_sequence());
             }
+            loaded.retain(|stored| !hides_uncommitted || stored.is_delivered(&aborted));
             writes.extend(loaded.into_iter().map(|stored| (stored, address, log_start)));
         }
         writes.sort_by_key(|(stored, ..)| stored.entry.sequence);
@@ -167,7 +175,7 @@ impl LocalTopic {
             partition_key,
             data,
         };
-        let packing = self.packing.filter(|_| entry.origin == Origin::Kafka);
+        let packing = self.packing.filter(|_| entry.origin == Origin::Kafka || batch.is_control());
         if entry.origin == Origin::Aggregate {
             return Ok(decode_original(original).map(|(key, data)| record(0, key, data)).into_iter().collect());
         }
@@ -180,7 +188,7 @@ impl LocalTopic {
         let is_retained = |record: &Record<'_>| entry.offset + record.offset_delta as u32 >= log_start;
         let bare = Records::new(&records).flatten().filter(is_retained).map(|bare| {
             let key = match entry.origin {
-                Origin::Kafka => match format::partition_key(bare.key, address.partition) {
+                Origin::Kafka | Origin::Rewritten => match format::partition_key(bare.key, address.partition) {
                     Cow::Borrowed(key) => records.slice_ref(key.as_bytes()),
                     Cow::Owned(replacement) => replacement.into(),
                 },
@@ -207,11 +215,25 @@ impl Window {
             && entry.end_offset() > log_start
     }
 
+    fn stop_at_open_transactions(&mut self) -> Result<()> {
+        for (_, partition) in &self.partitions {
+            let contents = partition.lock()?;
+            if let Some(open) = contents.sequencer.oldest_open()
+                && let Some(first) = contents.log.find(|entry| entry.offset >= open.first)?
+                && first.sequence < self.end
+            {
+                (self.end, self.is_closed) = (first.sequence, false);
+            }
+        }
+        Ok(())
+    }
+
     /// About a page of entries, and the sequence number below which none is missing from them.
     fn locate(&self, limit: PageLimit) -> Result<(Vec<Share>, u64)> {
         let (mut shares, mut covered) = (Vec::new(), if limit.records == 0 { self.from.sequence } else { self.end });
         for (address, partition) in &self.partitions {
-            let log = partition.log()?;
+            let contents = partition.lock()?;
+            let log = &contents.log;
             let mut tally = Tally::new(self.from, limit);
             let extent = log.read_while(
                 |entry| self.is_unread(entry, log.start()),
@@ -221,7 +243,8 @@ impl Window {
                 let last = extent.entries()[extent.entries().len() - 1];
                 let following = log.find(|entry| entry.offset > last.offset)?;
                 covered = following.map_or(covered, |entry| covered.min(entry.sequence));
-                shares.push(Share { address: *address, log_start: log.start(), extent });
+                let aborted = extent.aborted(&contents.aborts);
+                shares.push(Share { address: *address, log_start: log.start(), extent, aborted });
             }
         }
         // Each partition offered a whole page, and only the earliest of all that is worth loading.
@@ -259,7 +282,11 @@ impl Tally {
     fn take(&mut self, entry: &Entry) -> bool {
         let has_room = self.room.records > 0 && self.room.bytes > 0;
         let unread = u64::from(entry.count).saturating_sub(self.from.saturating_sub(entry.sequence)) as usize;
-        let records = if entry.origin == Origin::Aggregate { usize::from(entry.original_bytes > 0) } else { unread };
+        let records = match entry.origin {
+            Origin::Aggregate => usize::from(entry.original_bytes > 0),
+            Origin::Control => 0,
+            _ => unread,
+        };
         self.room.records = self.room.records.saturating_sub(records);
         self.room.bytes = self.room.bytes.saturating_sub(entry.batch_bytes as usize);
         has_room

@@ -18,8 +18,9 @@ use crate::format::Packing;
 use crate::layout::{HashKey, HashRange};
 use crate::log::{EndWatch, Origin, ReadLimit, Write};
 use crate::meters::ShardMeter;
+use crate::sequencer::ProducerView;
 use crate::state::{Expect, Item, Version};
-use crate::store::{Durability, Partition, PartitionKey, Ticket};
+use crate::store::{Contents, Durability, Partition, PartitionKey, Ticket};
 use crate::stored;
 use crate::topics::settings::Settings;
 use crate::topics::{Bounds, Receipt, ShardView, Slice, StreamView, Topic, TopicStore, WriteOptions, Written};
@@ -186,6 +187,10 @@ impl View {
     }
 }
 
+fn bounds_of(partition: &Partition, Contents { log, sequencer, .. }: &Contents) -> Bounds {
+    Bounds::new(log.start(), partition.end.get(), sequencer, log.rewritten_end())
+}
+
 #[async_trait]
 impl TopicStore for LocalTopic {
     fn write(&self, partition: PartitionId, batch: ValidBatch, options: &WriteOptions) -> Result<Receipt> {
@@ -195,7 +200,7 @@ impl TopicStore for LocalTopic {
             packing.split(&batch, view.record.stream.max_record_bytes())?;
         }
         let (partition, shard) = &view.partitions[partition.index()];
-        let write = Write { batch: &batch.batch, original: &[], origin: Origin::Kafka, shard: *shard };
+        let write = Write { batch: &batch.batch, original: &[], origin: Origin::of(&batch.batch), shard: *shard };
         let appended = self
             .shared
             .store
@@ -207,14 +212,20 @@ impl TopicStore for LocalTopic {
         Ok(Receipt::Journaled { store: self.shared.store.clone(), ticket: appended.ticket, written })
     }
 
+    fn check_transactions(&self) -> Result<()> {
+        // A rehearsal refuses what AWS would.
+        let mapping = self.shared.mappings.find(&self.record().name);
+        mapping.and_then(|mapping| Some(mapping.format?.check_transactions(mapping.transactions))).unwrap_or(Ok(()))
+    }
+
     fn read(&self, partition: PartitionId, offset: Offset, limit: ReadLimit) -> Result<Slice> {
         let partition = self.partition(partition);
-        let log = partition.log()?;
-        if !(log.start()..=log.end()).contains(&offset) {
+        let contents = partition.lock()?;
+        if !(contents.log.start()..=contents.log.end()).contains(&offset) {
             return Err(Error::OffsetOutOfRange);
         }
-        let bounds = Bounds { start: log.start(), end: partition.end.get() };
-        Ok(Slice { bounds, extent: log.read(offset, bounds.end, limit)? })
+        let bounds = bounds_of(&partition, &contents);
+        Ok(Slice::new(bounds, contents.log.read(offset, bounds.end, limit)?, &contents.aborts))
     }
 
     fn watch(&self, partition: PartitionId, waiter: &Arc<Notify>) {
@@ -227,7 +238,7 @@ impl TopicStore for LocalTopic {
 
     async fn bounds(&self, partition: PartitionId) -> Result<Bounds> {
         self.shared.store.await_acknowledged().await;
-        Ok(Bounds { start: self.start(partition)?, end: self.partition(partition).end.get() })
+        self.known_bounds(partition).ok_or(Error::UnknownTopic)
     }
 
     async fn skip_earlier(&self, partition: PartitionId, time: Timestamp) -> Result<Option<Offset>> {
@@ -243,11 +254,16 @@ impl TopicStore for LocalTopic {
     }
 
     fn known_bounds(&self, partition: PartitionId) -> Option<Bounds> {
-        Some(Bounds { start: self.start(partition).ok()?, end: self.partition(partition).end.get() })
+        let partition = self.partition(partition);
+        partition.lock().ok().map(|contents| bounds_of(&partition, &contents))
     }
 
-    fn arrival_at_hand(&self, partition: PartitionId, offset: Offset) -> Option<Timestamp> {
-        self.partition(partition).log().ok()?.arrival_of(offset)
+    fn peek(&self, partition: PartitionId, offset: Offset, limit: ReadLimit) -> Option<Slice> {
+        self.read(partition, offset, limit).ok()
+    }
+
+    fn producers(&self, partition: PartitionId) -> Result<Vec<ProducerView>> {
+        Ok(self.partition(partition).lock()?.sequencer.producers())
     }
 
     fn retention(&self) -> Option<Duration> {

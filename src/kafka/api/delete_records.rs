@@ -34,6 +34,9 @@ pub async fn handle(context: &Context, request: DeleteRecordsRequest) -> DeleteR
 async fn delete(context: &Context, topic: &str, wanted: &DeleteRecordsPartition) -> Result<Offset> {
     let topic = context.broker().topics.get(topic)?;
     let partition = topic.partition(wanted.partition_index)?;
+    if !topic.settings.deletes {
+        return Err(Error::Refused("the topic's cleanup.policy does not include `delete`".into()));
+    }
     let end = topic.store.bounds(partition).await?.end;
     let offset = if wanted.offset == UP_TO_THE_END { end } else { Offset(wanted.offset) };
     if !(Offset(0)..=end).contains(&offset) {

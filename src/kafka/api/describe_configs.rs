@@ -11,17 +11,19 @@ use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 
 use super::{Versions, fetch, offset_commit};
 use crate::groups::classic::{MAX_MEMBERS, SESSION_TIMEOUTS};
+use crate::groups::consumer;
 use crate::kafka::codes::{Outcome, OutcomeExt, Refusal};
 use crate::kafka::wire::{Context, text};
 use crate::kafka::{NODE, frames};
 use crate::net::HostPort;
 use crate::topics::check_name;
 use crate::topics::settings::{DEFINITIONS, Definition, Kind, Overrides};
+use crate::transactions;
 
 pub const VERSIONS: Versions = 1..=4;
 
 pub const TOPIC_RESOURCE: i8 = 2;
-const BROKER_RESOURCE: i8 = 4;
+pub const BROKER_RESOURCE: i8 = 4;
 
 const SET_ON_TOPIC: i8 = 1;
 const SET_AT_START: i8 = 4;
@@ -91,6 +93,9 @@ fn broker_entries(context: &Context) -> Vec<Entry> {
         ("default.replication.factor", &1, INT, DEFAULT),
         ("delete.topic.enable", &true, BOOLEAN, DEFAULT),
         ("fetch.max.bytes", &fetch::MAX_BYTES, INT, DEFAULT),
+        ("group.consumer.assignors", &"uniform,range", LIST, DEFAULT),
+        ("group.consumer.heartbeat.interval.ms", &consumer::HEARTBEAT_INTERVAL.as_millis(), INT, DEFAULT),
+        ("group.consumer.session.timeout.ms", &consumer::SESSION_TIMEOUT.as_millis(), INT, DEFAULT),
         ("group.initial.rebalance.delay.ms", &0, INT, DEFAULT),
         ("group.max.session.timeout.ms", &SESSION_TIMEOUTS.end().as_millis(), INT, DEFAULT),
         ("group.max.size", &MAX_MEMBERS, INT, DEFAULT),
@@ -100,6 +105,8 @@ fn broker_entries(context: &Context) -> Vec<Entry> {
         ("num.partitions", &broker.topics.policy.default_partitions, INT, SET_AT_START),
         ("offset.metadata.max.bytes", &offset_commit::MAX_METADATA_BYTES, INT, DEFAULT),
         ("socket.request.max.bytes", &frames::MAX_PRODUCE_BYTES, INT, DEFAULT),
+        ("transaction.max.timeout.ms", &transactions::MAX_TIMEOUT.as_millis(), INT, DEFAULT),
+        ("transactional.id.expiration.ms", &transactions::ID_LIFETIME.as_millis(), INT, DEFAULT),
     ];
     let own = own.into_iter().map(|(name, value, kind, source)| entry(name, &value.to_string(), kind, source));
     let topic_defaults =

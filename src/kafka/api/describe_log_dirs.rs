@@ -19,6 +19,7 @@ pub async fn handle(context: &Context, request: DescribeLogDirsRequest) -> Descr
         Some(wanted) => (wanted.iter())
             .filter_map(|wanted| Some((broker.topics.catalog.get(&wanted.topic)?, &wanted.partitions)))
             .map(|(topic, indexes)| describe(&topic, indexes.iter().flat_map(|&index| topic.partition(index))))
+            .filter(|topic| !topic.partitions.is_empty())
             .collect(),
     };
     let mut folder =

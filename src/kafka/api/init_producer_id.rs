@@ -1,23 +1,38 @@
-//! InitProducerId v0-5, for idempotent producers. As in Kafka, each call gets a new id at epoch 0.
+//! InitProducerId v0-5. Without a transactional id, each call gets a new producer id at epoch 0, as in Kafka.
+//!
+//! An open transaction is aborted within the call, where Kafka has the client ask again.
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
 
 use super::Versions;
-use crate::kafka::wire::Context;
+use crate::kafka::codes::{Outcome, OutcomeExt, Refusal};
+use crate::kafka::wire::{Context, millis};
+use crate::transactions::Producer;
 
 pub const VERSIONS: Versions = 0..=5;
+const FIRST_WITH_FENCING: i16 = 4;
+
+pub const NO_PRODUCER: Producer = Producer { id: -1, epoch: -1 };
 
 pub async fn handle(context: &Context, request: InitProducerIdRequest) -> InitProducerIdResponse {
-    let refuse = |code: Code| InitProducerIdResponse::default().with_error_code(code.code()).with_producer_epoch(-1);
-    if request.transactional_id.is_some() {
-        return refuse(Code::InvalidRequest);
+    let outcome = init(context, request).await;
+    let outcome = outcome.map_err(|refusal| refusal.unless_fencing_is_known(context.version >= FIRST_WITH_FENCING));
+    let (code, Producer { id, epoch }) = (outcome.code(), outcome.unwrap_or(NO_PRODUCER));
+    InitProducerIdResponse::default().with_error_code(code).with_producer_id(id.into()).with_producer_epoch(epoch)
+}
+
+async fn init(context: &Context, request: InitProducerIdRequest) -> Outcome<Producer> {
+    let was = Producer { id: request.producer_id.0, epoch: request.producer_epoch };
+    if (was.id == NO_PRODUCER.id) != (was.epoch == NO_PRODUCER.epoch) {
+        return Err(Code::InvalidRequest.into());
     }
-    match context.broker().producer_ids.next().await {
-        Ok(id) => InitProducerIdResponse::default().with_producer_id(id.into()),
-        Err(error) => {
+    let (broker, timeout) = (context.broker(), millis(request.transaction_timeout_ms));
+    match &request.transactional_id {
+        Some(id) => Ok(broker.transactions.init(id, Some(was).filter(|&was| was != NO_PRODUCER), timeout).await?),
+        None => broker.producer_ids.next().await.map(|id| Producer { id, epoch: 0 }).map_err(|error| {
             tracing::warn!("cannot reserve producer ids: {error}");
-            refuse(Code::CoordinatorLoadInProgress)
-        }
+            Refusal::new(Code::CoordinatorLoadInProgress, error)
+        }),
     }
 }

@@ -32,7 +32,7 @@ pub async fn handle(context: &Context, request: JoinGroupRequest) -> JoinGroupRe
         profile: Profile {
             instance_id: instance_id.map(String::from),
             client_id: context.client_id.clone(),
-            client_host: format!("/{}", context.session.peer.ip().to_canonical()),
+            client_host: context.client_host(),
             session_timeout: millis(request.session_timeout_ms),
             rebalance_timeout: millis(if request.rebalance_timeout_ms < 0 {
                 request.session_timeout_ms

@@ -17,8 +17,8 @@ pub async fn handle(context: &Context, request: ListGroupsRequest) -> ListGroups
         ListedGroup::default()
             .with_group_id(GroupId(text(group.id)))
             .with_protocol_type(text(group.protocol_type))
-            .with_group_state(text(<&str>::from(group.phase)))
-            .with_group_type(text("classic"))
+            .with_group_state(text(group.state))
+            .with_group_type(text(group.kind))
     });
     let wanted = |group: &ListedGroup| {
         passes(&request.states_filter, &group.group_state) && passes(&request.types_filter, &group.group_type)

@@ -1,13 +1,14 @@
 //! ListOffsets v0-11. Kafka 4 dropped v0, but some clients send it without asking.
 
 use bytes::{Buf, BufMut, Bytes};
-use futures_util::{FutureExt, StreamExt, stream};
+use futures_util::{StreamExt, stream};
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::list_offsets_response::{ListOffsetsPartitionResponse, ListOffsetsTopicResponse};
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 use tokio::time::{Instant, timeout_at};
 
+use super::fetch::READ_COMMITTED;
 use super::{Answer, Versions};
 use crate::batch::LEADER_EPOCH;
 use crate::kafka::codes::{Outcome, OutcomeExt, check_leader_epoch};
@@ -30,10 +31,10 @@ const CONCURRENT_LOOKUPS: usize = 256;
 pub fn admit(context: Context, body: Bytes) -> Result<Answer, Violation> {
     if context.version == 0 {
         let request = decode_v0(&body).ok_or_else(|| context.malformed("it ends early"))?;
-        return Ok(async move { Ok(encode_v0(&context, &handle(&context, request).await)) }.boxed());
+        return Ok(Answer::alone(async move { Ok(encode_v0(&context, &handle(&context, request).await)) }));
     }
     let request = context.decode(body)?;
-    Ok(async move { context.encode(&handle(&context, request).await) }.boxed())
+    Ok(Answer::alone(async move { context.encode(&handle(&context, request).await) }))
 }
 
 async fn handle(context: &Context, request: ListOffsetsRequest) -> ListOffsetsResponse {
@@ -41,7 +42,8 @@ async fn handle(context: &Context, request: ListOffsetsRequest) -> ListOffsetsRe
     let mut response = ListOffsetsResponse::default();
     for ListOffsetsTopic { name, partitions, .. } in request.topics {
         let answer = async |wanted: ListOffsetsPartition| {
-            let found = timeout_at(deadline, find(context, &name, &wanted)).await;
+            let found =
+                timeout_at(deadline, find(context, &name, &wanted, request.isolation_level == READ_COMMITTED)).await;
             let found = found.unwrap_or_else(|_| Err(Code::LeaderNotAvailable.into()));
             let partition = ListOffsetsPartitionResponse::default().with_partition_index(wanted.partition_index);
             match found {
@@ -56,22 +58,34 @@ async fn handle(context: &Context, request: ListOffsetsRequest) -> ListOffsetsRe
     response
 }
 
-async fn find(context: &Context, topic: &str, wanted: &ListOffsetsPartition) -> Outcome<Option<(Offset, Timestamp)>> {
+async fn find(
+    context: &Context,
+    topic: &str,
+    wanted: &ListOffsetsPartition,
+    is_committed_only: bool,
+) -> Outcome<Option<(Offset, Timestamp)>> {
     let topic = context.broker().topics.get(topic)?;
     let partition = topic.partition(wanted.partition_index)?;
     check_leader_epoch(wanted.current_leader_epoch)?;
+    let end = async || {
+        topic.store.bounds(partition).await.map(|bounds| if is_committed_only { bounds.stable } else { bounds.end })
+    };
+    let seek = async |time| {
+        let end = end().await?;
+        topic.seek(partition, time, end).await
+    };
     Ok(match (wanted.timestamp, context.version) {
-        (LATEST, _) => Some((topic.store.bounds(partition).await?.end, Timestamp::NONE)),
+        (LATEST, _) => Some((end().await?, Timestamp::NONE)),
         (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => Some((topic.store.start(partition)?, Timestamp::NONE)),
         (MAX_TIMESTAMP, 7..) => {
-            topic.store.bounds(partition).await?;
+            end().await?;
             match topic.store.max_timestamp(partition).await? {
-                Some(latest) => topic.seek(partition, latest).await?,
+                Some(latest) => seek(latest).await?,
                 None => None,
             }
         }
         (LATEST_TIERED, 9..) | (EARLIEST_PENDING_UPLOAD, 11..) => None,
-        (time @ 0.., _) => topic.seek(partition, Timestamp(time)).await?,
+        (time @ 0.., _) => seek(Timestamp(time)).await?,
         _ => return Err(Code::UnsupportedVersion.into()),
     })
 }

@@ -49,7 +49,11 @@ pub async fn handle(context: &Context, request: MetadataRequest) -> MetadataResp
                     refused => topics.push(
                         (MetadataResponseTopic::default()
                             .with_error_code(refused.code())
-                            .with_topic_id(wanted.topic_id))
+                            .with_topic_id(wanted.topic_id)
+                            .with_topic_authorized_operations(operations(
+                                request.include_topic_authorized_operations && wanted.name.is_some(),
+                                TOPIC_OPERATIONS,
+                            )))
                         .with_name(
                             wanted.name.clone().or((context.version < FIRST_WITH_NULL_NAMES).then(Default::default)),
                         ),

@@ -10,21 +10,34 @@ use futures_util::future::BoxFuture;
 use kafka_protocol::messages::{ApiKey, RequestHeader};
 use kafka_protocol::protocol::Decodable;
 
+pub use self::fetch::FetchSessions;
 use super::Session;
 use super::wire::{Context, Reply, Violation};
+use crate::groups::TopicPartition;
+use crate::topics::Topic;
 
+mod add_offsets_to_txn;
+mod add_partitions_to_txn;
 mod alter_configs;
 mod api_versions;
+mod consumer_group_describe;
+mod consumer_group_heartbeat;
 mod create_partitions;
 mod create_topics;
 mod delete_groups;
 mod delete_records;
 mod delete_topics;
 mod describe_acls;
+mod describe_client_quotas;
 mod describe_cluster;
 mod describe_configs;
 mod describe_groups;
 mod describe_log_dirs;
+mod describe_producers;
+mod describe_topic_partitions;
+mod describe_transactions;
+mod elect_leaders;
+mod end_txn;
 mod fetch;
 mod find_coordinator;
 mod heartbeat;
@@ -32,9 +45,11 @@ mod incremental_alter_configs;
 mod init_producer_id;
 mod join_group;
 mod leave_group;
+mod list_config_resources;
 mod list_groups;
 mod list_offsets;
 mod list_partition_reassignments;
+mod list_transactions;
 mod metadata;
 mod offset_commit;
 mod offset_delete;
@@ -42,16 +57,31 @@ mod offset_fetch;
 mod offset_for_leader_epoch;
 mod produce;
 mod sync_group;
+mod txn_offset_commit;
+mod write_txn_markers;
 
 type Versions = RangeInclusive<i16>;
-type Answer = BoxFuture<'static, Result<Reply, Violation>>;
 
-pub struct Admitted {
-    pub reply: Answer,
+pub struct Answer {
+    pub reply: BoxFuture<'static, Result<Reply, Violation>>,
     /// The request has already taken effect in order, so the next may be admitted behind it.
     pub is_pipelined: bool,
+}
+
+pub struct Admitted {
+    pub answer: Answer,
     pub api: &'static str,
     pub arrived: Instant,
+}
+
+impl Answer {
+    fn alone(reply: impl Future<Output = Result<Reply, Violation>> + Send + 'static) -> Self {
+        Self { reply: reply.boxed(), is_pipelined: false }
+    }
+
+    fn pipelined(reply: impl Future<Output = Result<Reply, Violation>> + Send + 'static) -> Self {
+        Self { reply: reply.boxed(), is_pipelined: true }
+    }
 }
 
 /// A `typed` API has `async fn handle(&Context, Request) -> Response`, which runs when its turn comes.
@@ -78,7 +108,7 @@ macro_rules! apis {
     (@raw $module:ident $context:ident $body:ident) => { $module::admit($context, $body) };
     (@typed $module:ident $context:ident $body:ident) => {{
         let request = $context.decode($body)?;
-        Ok(async move { $context.encode(&$module::handle(&$context, request).await) }.boxed())
+        Ok(Answer::alone(async move { $context.encode(&$module::handle(&$context, request).await) }))
     }};
 }
 
@@ -102,16 +132,30 @@ apis! {
     DeleteRecords => typed delete_records,
     InitProducerId => typed init_producer_id,
     OffsetForLeaderEpoch => typed offset_for_leader_epoch,
+    AddPartitionsToTxn => typed add_partitions_to_txn,
+    AddOffsetsToTxn => typed add_offsets_to_txn,
+    EndTxn => typed end_txn,
+    WriteTxnMarkers => typed write_txn_markers,
+    TxnOffsetCommit => typed txn_offset_commit,
     DescribeAcls => typed describe_acls,
     DescribeConfigs => typed describe_configs,
     AlterConfigs => typed alter_configs,
     DescribeLogDirs => typed describe_log_dirs,
     CreatePartitions => typed create_partitions,
     DeleteGroups => typed delete_groups,
+    ElectLeaders => typed elect_leaders,
     IncrementalAlterConfigs => typed incremental_alter_configs,
     ListPartitionReassignments => typed list_partition_reassignments,
     OffsetDelete => typed offset_delete,
+    DescribeClientQuotas => typed describe_client_quotas,
     DescribeCluster => typed describe_cluster,
+    DescribeProducers => typed describe_producers,
+    DescribeTransactions => typed describe_transactions,
+    ListTransactions => typed list_transactions,
+    ConsumerGroupHeartbeat => typed consumer_group_heartbeat,
+    ConsumerGroupDescribe => typed consumer_group_describe,
+    ListConfigResources => typed list_config_resources,
+    DescribeTopicPartitions => typed describe_topic_partitions,
 }
 
 pub fn admit(session: &Arc<Session>, mut frame: Bytes) -> Result<Admitted, Violation> {
@@ -125,12 +169,19 @@ pub fn admit(session: &Arc<Session>, mut frame: Bytes) -> Result<Admitted, Viola
         Err(_) if api == ApiKey::ApiVersions && !api_versions::VERSIONS.contains(&version) => {}
         Err(error) => return Err(context.malformed(error)),
     }
-    Ok(Admitted {
-        api: name_of(api),
-        arrived: Instant::now(),
-        reply: dispatch(context, frame)?,
-        is_pipelined: matches!(api, ApiKey::Produce | ApiKey::OffsetCommit),
-    })
+    Ok(Admitted { api: name_of(api), arrived: Instant::now(), answer: dispatch(context, frame)? })
+}
+
+/// Gathers partitions, which must come in order, under their topics. A deleted topic is left out.
+fn by_topic<'a>(
+    context: &Context,
+    partitions: impl IntoIterator<Item = &'a TopicPartition>,
+) -> Vec<(Arc<Topic>, Vec<i32>)> {
+    let partitions: Vec<_> = partitions.into_iter().collect();
+    let gather = |same: &[&TopicPartition]| {
+        Some((context.broker().topics.catalog.get_by_id(same[0].0)?, same.iter().map(|(_, id)| id.0 as i32).collect()))
+    };
+    partitions.chunk_by(|a, b| a.0 == b.0).filter_map(gather).collect()
 }
 
 /// The bit set of ACL operations that a client asked to be told, all of which everyone has.

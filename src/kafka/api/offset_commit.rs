@@ -1,15 +1,13 @@
 //! OffsetCommit v2-10. Commits never expire, so the retention time of v2-4 is not used.
 
 use bytes::Bytes;
-use futures_util::FutureExt;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::offset_commit_request::OffsetCommitRequestPartition;
 use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 
 use super::{Answer, Versions};
-use crate::groups::classic::Identity;
-use crate::groups::{Commit, CommitChange, GroupError};
+use crate::groups::{Commit, Identity, TopicPartition};
 use crate::kafka::codes::{Outcome, OutcomeExt, Refusal};
 use crate::kafka::wire::{Context, Violation};
 use crate::topics::Topic;
@@ -28,8 +26,8 @@ pub fn admit(context: Context, body: Bytes) -> Result<Answer, Violation> {
     for wanted in request.topics {
         let topic = context.topic(&wanted.name, wanted.topic_id, FIRST_WITH_TOPIC_IDS);
         let partitions = wanted.partitions.iter().map(|partition| {
-            let change = topic.as_deref().map_err(Refusal::clone).and_then(|topic| change(topic, partition, now));
-            let code = change.map(|change| changes.push(change)).code();
+            let commit = topic.as_deref().map_err(Refusal::clone).and_then(|topic| commit(topic, partition, now));
+            let code = commit.map(|(key, commit)| changes.push((key, Some(commit)))).code();
             OffsetCommitResponsePartition::default()
                 .with_partition_index(partition.partition_index)
                 .with_error_code(code)
@@ -44,29 +42,33 @@ pub fn admit(context: Context, body: Bytes) -> Result<Answer, Violation> {
     };
     let pending = (!changes.is_empty()).then(|| context.broker().groups.commit(&request.group_id, identity, changes));
 
-    Ok(async move {
+    Ok(Answer::pipelined(async move {
         let code = match pending {
             None => 0,
-            Some(pending) => match pending.wait().await {
-                Err(GroupError::NotFound) if context.version < FIRST_WITH_GROUP_NOT_FOUND => {
-                    Code::IllegalGeneration.code()
-                }
-                outcome => outcome.map_err(Refusal::from).code(),
-            },
+            Some(pending) => {
+                let knows_not_found = context.version >= FIRST_WITH_GROUP_NOT_FOUND;
+                let refuse = |error| {
+                    Refusal::from(error).unless_known(knows_not_found, Code::GroupIdNotFound, Code::IllegalGeneration)
+                };
+                pending.wait().await.map_err(refuse).code()
+            }
         };
         let partitions = response.topics.iter_mut().flat_map(|topic| &mut topic.partitions);
         partitions.filter(|partition| partition.error_code == 0).for_each(|partition| partition.error_code = code);
         context.encode(&response)
-    }
-    .boxed())
+    }))
 }
 
-fn change(topic: &Topic, wanted: &OffsetCommitRequestPartition, time: Timestamp) -> Outcome<CommitChange> {
+pub fn commit(
+    topic: &Topic,
+    wanted: &OffsetCommitRequestPartition,
+    time: Timestamp,
+) -> Outcome<(TopicPartition, Commit)> {
     let partition = topic.partition(wanted.partition_index)?;
     let metadata = wanted.committed_metadata.as_deref().unwrap_or_default();
     if metadata.len() > MAX_METADATA_BYTES {
         return Err(Code::OffsetMetadataTooLarge.into());
     }
     let (offset, leader_epoch) = (Offset(wanted.committed_offset), wanted.committed_leader_epoch);
-    Ok(((topic.id, partition), Some(Commit { offset, leader_epoch, metadata: metadata.into(), time })))
+    Ok(((topic.id, partition), Commit { offset, leader_epoch, metadata: metadata.into(), time }))
 }

@@ -18,13 +18,13 @@ pub const VERSIONS: Versions = 0..=0;
 
 pub async fn handle(context: &Context, request: OffsetDeleteRequest) -> OffsetDeleteResponse {
     let (broker, mut topics) = (context.broker(), Vec::new());
-    let pending = broker.groups.delete_commits(&request.group_id, |membership| {
+    let pending = broker.groups.delete_commits(&request.group_id, |membership, subscribed_ids| {
         let (subscribed, mut changes) = (subscribed_topics(&membership).ok_or(GroupError::NotEmpty)?, Vec::new());
         for wanted in request.topics {
             let mut delete = |index: i32| -> Outcome {
                 let topic = broker.topics.get(&wanted.name)?;
                 let partition = topic.partition(index)?;
-                if subscribed.contains(&wanted.name.0) {
+                if subscribed.contains(&wanted.name.0) || subscribed_ids.contains(&topic.id) {
                     return Err(Code::GroupSubscribedToTopic.into());
                 }
                 changes.push(((topic.id, partition), None));

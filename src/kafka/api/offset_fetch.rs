@@ -26,7 +26,13 @@ pub async fn handle(context: &Context, request: OffsetFetchRequest) -> OffsetFet
     if context.version >= FIRST_BATCHED {
         let mut seen = HashSet::new();
         for group in request.groups.into_iter().filter(|group| seen.insert(group.group_id.clone())) {
-            let topics = fetch(context, &group.group_id, group.topics).await;
+            let member = group.member_id.as_deref().filter(|id| !id.is_empty() || group.member_epoch >= 0);
+            let checked = member
+                .map_or(Ok(()), |id| context.broker().groups.check_reader(&group.group_id, id, group.member_epoch));
+            let topics = match checked {
+                Ok(()) => fetch(context, &group.group_id, group.topics, request.require_stable).await,
+                Err(error) => Err(error.into()),
+            };
             let answer =
                 OffsetFetchResponseGroup::default().with_group_id(group.group_id).with_error_code(topics.code());
             response.groups.push(answer.with_topics(topics.unwrap_or_default()));
@@ -37,7 +43,7 @@ pub async fn handle(context: &Context, request: OffsetFetchRequest) -> OffsetFet
         OffsetFetchRequestTopics::default().with_name(topic.name).with_partition_indexes(topic.partition_indexes)
     };
     let wanted: Option<Vec<_>> = request.topics.map(|topics| topics.into_iter().map(upgrade).collect());
-    let topics = fetch(context, &request.group_id, wanted.clone()).await;
+    let topics = fetch(context, &request.group_id, wanted.clone(), request.require_stable).await;
     response.error_code = topics.code();
     // v1 has no error code of its own, and tells it for each partition.
     let without_commits =
@@ -51,6 +57,7 @@ async fn fetch(
     context: &Context,
     group: &str,
     mut wanted: Option<Vec<OffsetFetchRequestTopics>>,
+    must_be_stable: bool,
 ) -> Outcome<Vec<OffsetFetchResponseTopics>> {
     let mut seen = HashMap::<_, HashSet<_>>::new();
     for topic in wanted.iter_mut().flatten() {
@@ -59,10 +66,21 @@ async fn fetch(
     }
     let groups = &context.broker().groups;
     groups.refresh(group).await?;
-    Ok(groups.read_commits(group, |commits| match wanted {
+    let unstable = if must_be_stable { groups.unstable(group) } else { Default::default() };
+    let mut topics: Vec<_> = groups.read_commits(group, |commits| match wanted {
         Some(wanted) => wanted.into_iter().map(|topic| fetch_topic(context, commits, topic)).collect(),
         None => fetch_all(context, commits),
-    }))
+    });
+    for found in topics.iter_mut().filter(|_| !unstable.is_empty()) {
+        let Ok(topic) = context.topic(&found.name, found.topic_id, FIRST_WITH_TOPIC_IDS) else { continue };
+        for partition in &mut found.partitions {
+            if topic.partition(partition.partition_index).is_ok_and(|id| unstable.contains(&(topic.id, id))) {
+                *partition =
+                    describe(partition.partition_index, None).with_error_code(Code::UnstableOffsetCommit.code());
+            }
+        }
+    }
+    Ok(topics)
 }
 
 fn fetch_topic(context: &Context, commits: &Commits, wanted: OffsetFetchRequestTopics) -> OffsetFetchResponseTopics {
@@ -116,7 +134,7 @@ fn downgrade(topic: OffsetFetchResponseTopics, error_code: i16) -> OffsetFetchRe
             .with_committed_offset(partition.committed_offset)
             .with_committed_leader_epoch(partition.committed_leader_epoch)
             .with_metadata(partition.metadata)
-            .with_error_code(error_code)
+            .with_error_code(if error_code == 0 { partition.error_code } else { error_code })
     });
     OffsetFetchResponseTopic::default().with_name(topic.name).with_partitions(partitions.collect())
 }

@@ -5,25 +5,30 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::FutureExt;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::produce_request::PartitionProduceData;
 use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
-use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
+use kafka_protocol::messages::{ProduceRequest, ProduceResponse, TransactionalId};
+use kafka_protocol::protocol::StrBytes;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{Answer, Versions};
-use crate::batch::{Batch, BatchError, Codec, MAX_INFLATED_BYTES, ValidBatch};
+use crate::batch::{Batch, BatchError, Codec, MAX_INFLATED_BYTES, Records, ValidBatch};
+use crate::error::Error;
+use crate::groups::TopicPartition;
 use crate::kafka::codes::{Outcome, OutcomeExt, Refusal};
-use crate::kafka::wire::{self, Context, Violation};
+use crate::kafka::wire::{self, Context, Reply, Violation};
 use crate::store::Durability;
 use crate::topics::{MAX_TOTAL_PARTITIONS, Receipt, Topic, WriteOptions};
+use crate::transactions::{Producer, TransactionError};
 use crate::types::Timestamp;
 
 pub const VERSIONS: Versions = 0..=13;
 const FIRST_SERVED: i16 = 3;
 const FIRST_WITH_ZSTD: i16 = 7;
+const FIRST_WITH_ABORTABLE: i16 = 11;
+const FIRST_OF_SECOND_PROTOCOL: i16 = 12;
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
 
 /// Checking more than this takes long enough that other connections must not wait for it.
@@ -37,14 +42,63 @@ struct Accepted {
     log_append_time: Option<Timestamp>,
 }
 
+struct Transaction<'a> {
+    id: Option<&'a str>,
+    /// How adding the request's partitions went, if that was needed.
+    added: Result<(), TransactionError>,
+}
+
 pub fn admit(context: Context, body: Bytes) -> Result<Answer, Violation> {
     if context.version < FIRST_SERVED {
         return Err(context.unsupported());
     }
-    let ProduceRequest { acks, timeout_ms, topic_data, .. } = context.decode(body)?;
-    if topic_data.iter().map(|topic| topic.partition_data.len().max(1)).sum::<usize>() > MAX_TOTAL_PARTITIONS as usize {
+    let request: ProduceRequest = context.decode(body)?;
+    if request.topic_data.iter().map(|topic| topic.partition_data.len().max(1)).sum::<usize>()
+        > MAX_TOTAL_PARTITIONS as usize
+    {
         return Err(context.malformed(format!("it names more than {MAX_TOTAL_PARTITIONS} partitions")));
     }
+    let Some((id, producer, partitions)) = partitions_to_add(&context, &request) else {
+        return Ok(Answer::pipelined(write_all(context, request, Ok(()))));
+    };
+    Ok(Answer::alone(async move {
+        let added = context.broker().transactions.add_partitions(&id, producer, partitions).await;
+        write_all(context, request, added).await
+    }))
+}
+
+/// Under the second transaction protocol, a write adds its partition to the transaction first.
+fn partitions_to_add(
+    context: &Context,
+    request: &ProduceRequest,
+) -> Option<(TransactionalId, Producer, Vec<TopicPartition>)> {
+    let id = request.transactional_id.as_ref().filter(|_| context.version >= FIRST_OF_SECOND_PROTOCOL)?;
+    let (mut writer, mut partitions) = (None, Vec::new());
+    for data in &request.topic_data {
+        let topic = context.topic(&data.name, data.topic_id, FIRST_WITH_TOPIC_IDS).ok();
+        let Some(topic) = topic.filter(|topic| topic.store.check_transactions().is_ok()) else { continue };
+        let unadded = |data: &PartitionProduceData| {
+            let producer = transactional_producer(&Batch::parse(data.records.clone()?).ok()?)?;
+            let partition = (topic.id, topic.partition(data.index).ok()?);
+            let is_added = context.broker().transactions.while_open(id, producer, partition, || ()).is_ok();
+            (!is_added && *writer.get_or_insert(producer) == producer).then_some(partition)
+        };
+        partitions.extend(data.partition_data.iter().filter_map(unadded));
+    }
+    Some((id.clone(), writer?, partitions))
+}
+
+fn transactional_producer(batch: &Batch) -> Option<Producer> {
+    batch.producer().filter(|_| batch.is_transactional()).map(|stamp| Producer { id: stamp.id, epoch: stamp.epoch })
+}
+
+/// The batches take their places now. The future only waits for their outcomes.
+fn write_all(
+    context: Context,
+    ProduceRequest { acks, timeout_ms, topic_data, transactional_id, .. }: ProduceRequest,
+    added: Result<(), TransactionError>,
+) -> impl Future<Output = Result<Reply, Violation>> {
+    let transaction = Transaction { id: transactional_id.as_deref().map(StrBytes::as_str), added };
     let options = WriteOptions {
         durability: if acks == -1 { Durability::Flushed } else { Durability::Written },
         deadline: Instant::now() + wire::timeout(timeout_ms),
@@ -58,7 +112,10 @@ pub fn admit(context: Context, body: Bytes) -> Result<Answer, Violation> {
         };
         let mut accept = |data: PartitionProduceData| {
             let topic = topic.as_deref().map_err(Refusal::clone);
-            (data.index, topic.and_then(|topic| accept(&context, topic, data, &options, &mut inline_budget)))
+            (
+                data.index,
+                topic.and_then(|topic| accept(&context, topic, data, &transaction, &options, &mut inline_budget)),
+            )
         };
         let partitions: Vec<_> = data.partition_data.into_iter().map(&mut accept).collect();
         // The name is copied, or it would keep the whole frame in memory until the reply.
@@ -68,7 +125,7 @@ pub fn admit(context: Context, body: Bytes) -> Result<Answer, Violation> {
         ));
     }
 
-    Ok(async move {
+    async move {
         let (mut response, mut throttled, mut failure) = (ProduceResponse::default(), Duration::ZERO, None);
         for (mut topic, partitions) in topics {
             topic.partition_responses.reserve_exact(partitions.len());
@@ -97,13 +154,13 @@ pub fn admit(context: Context, body: Bytes) -> Result<Answer, Violation> {
             _ => context.encode(&response.with_throttle_time_ms(throttled.min(MAX_THROTTLE).as_millis() as i32)),
         }
     }
-    .boxed())
 }
 
 fn accept(
     context: &Context,
     topic: &Topic,
     data: PartitionProduceData,
+    transaction: &Transaction<'_>,
     options: &WriteOptions,
     inline_budget: &mut usize,
 ) -> Outcome<Accepted> {
@@ -121,12 +178,15 @@ fn accept(
         return Err(BatchError::Invalid("clients may not write control records").into());
     }
     if batch.is_transactional() {
-        return Err(Refusal::new(Code::InvalidTxnState, "transactions are not supported"));
+        topic.store.check_transactions()?;
     }
     if batch.codec()? == Codec::Zstd && context.version < FIRST_WITH_ZSTD {
         return Err(Code::UnsupportedCompressionType.into());
     }
     let mut valid = validate(&batch, inline_budget)?;
+    if settings.compaction.is_some() && Records::new(&valid.records).flatten().any(|record| record.key.is_none()) {
+        return Err(BatchError::Invalid("a compacted topic takes no record without a key").into());
+    }
     let now = context.broker().clock.now();
     if settings.stamps_log_append_time {
         valid.batch = valid.batch.with_log_append_time(now);
@@ -138,10 +198,29 @@ fn accept(
             "a record's timestamp is outside the range that the topic allows",
         ));
     }
-    Ok(Accepted {
-        log_append_time: valid.batch.log_append_time(),
-        receipt: topic.store.write(partition, valid, options)?,
-    })
+    let log_append_time = valid.batch.log_append_time();
+    let write = || topic.store.write(partition, valid, options);
+    if !batch.is_transactional() {
+        return Ok(Accepted { log_append_time, receipt: write()? });
+    }
+    let id = transaction
+        .id
+        .ok_or(Refusal::new(Code::TransactionalIdAuthorizationFailed, "the request names no transaction"))?;
+    let producer =
+        transactional_producer(&batch).ok_or(BatchError::Invalid("it is transactional and has no producer"))?;
+    match context.broker().transactions.while_open(id, producer, (topic.id, partition), write) {
+        Ok(receipt) => Ok(Accepted { log_append_time, receipt: receipt? }),
+        Err(error) => Err(match transaction.added.clone().err().unwrap_or(error) {
+            error @ (TransactionError::Busy | TransactionError::Store(_)) => {
+                options.pipeline.refuse(Error::Unavailable(error.to_string())).into()
+            }
+            error => (Refusal::from(error).unless_fencing_is_known(false)).unless_known(
+                context.version >= FIRST_WITH_ABORTABLE,
+                Code::TransactionAbortable,
+                Code::InvalidTxnState,
+            ),
+        }),
+    }
 }
 
 fn validate(batch: &Batch, inline_budget: &mut usize) -> Result<ValidBatch, BatchError> {

@@ -44,7 +44,7 @@ def sealed_environment(empty_folder):
             yield
 
 
-def _accepts(port):
+def accepts(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
@@ -56,8 +56,8 @@ class Emulators:
             "kinesis-local", [PEER, "kinesis-local", kinesis_port, free_port()]
         )
         dynamodb = processes.start("dynalite", [PEER, "dynalite", dynamodb_port])
-        kinesis.until(lambda: _accepts(kinesis_port), "its port to open")
-        dynamodb.until(lambda: _accepts(dynamodb_port), "its port to open")
+        kinesis.until(lambda: accepts(kinesis_port), "its port to open")
+        dynamodb.until(lambda: accepts(dynamodb_port), "its port to open")
         self.kinesis_url = f"http://127.0.0.1:{kinesis_port}"
         self.dynamodb_url = f"http://127.0.0.1:{dynamodb_port}"
         self.kinesis = boto3.client("kinesis", endpoint_url=self.kinesis_url)

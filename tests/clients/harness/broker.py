@@ -4,8 +4,10 @@ from contextlib import closing, suppress
 from typing import NamedTuple
 
 from confluent_kafka import (
+    OFFSET_BEGINNING,
     Consumer,
     ConsumerGroupTopicPartitions,
+    KafkaError,
     KafkaException,
     Producer,
     TopicPartition,
@@ -165,3 +167,21 @@ class Broker:
             for partition, end in enumerate(self.ends(topic))
             for record in self.read(topic, end, partition)
         ]
+
+    def read_committed(self, topic):
+        """Every record up to the last stable offsets, which need not be consecutive."""
+        with self.consumer(settings={"enable.partition.eof": True}) as consumer:
+            unfinished = set(self.topics()[topic].partitions)
+            consumer.assign([TopicPartition(topic, at, OFFSET_BEGINNING) for at in unfinished])
+            records = []
+
+            def finished():
+                for message in consumer.consume(50000, 0.1):
+                    if message.error() and message.error().code() == KafkaError._PARTITION_EOF:
+                        unfinished.discard(message.partition())
+                    else:
+                        records.append(record_of(message))
+                return not unfinished
+
+            eventually(finished, f"the end of {topic}")
+            return records

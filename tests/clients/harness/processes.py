@@ -76,8 +76,8 @@ class Process:
 
         return eventually(checked, f"{what} ({self.name})")
 
-    def wait(self):
-        return self._child.wait(DEADLINE)
+    def wait(self, timeout=DEADLINE):
+        return self._child.wait(timeout)
 
     def output(self):
         """Waits for a successful exit and returns stdout."""

@@ -27,7 +27,7 @@ from harness.programs import QUICK_JVM, as_input, node
 NOT_FOUND = 3
 
 
-def aws_java(name):
+def jvm(name):
     classpath = os.pathsep.join([str(CACHE / name), str(CACHE / f"{name}-jars/*")])
     return ["java", *QUICK_JVM, "-cp", classpath, name.title()]
 
@@ -37,8 +37,8 @@ SDKS = {
     "cli": [sys.executable, SUITE / "python/aws_cli.py", CACHE / "aws-cli/bin/aws"],
     "javascript": node("kinesis.js"),
     "go": [CACHE / "go/kinesis"],
-    "java-sync": [*aws_java("sdk"), "sync"],
-    "java-async": [*aws_java("sdk"), "async"],
+    "java-sync": [*jvm("sdk"), "sync"],
+    "java-async": [*jvm("sdk"), "async"],
 }
 SUBSCRIBERS = ["boto3", "javascript", "go", "java-async"]
 

@@ -117,7 +117,7 @@ class Shardgate(Server):
             return connection.getresponse().status
 
 
-def on_kinesis(processes, emulators, topics=(), **backend):
+def on_kinesis(processes, emulators, topics=(), archive=None, **backend):
     """A gateway, not yet started, with a state table of its own. None unsets a backend key."""
     defaults = {
         "type": "kinesis",
@@ -130,4 +130,24 @@ def on_kinesis(processes, emulators, topics=(), **backend):
         "state": {"type": "dynamodb", "table": unique("state"), "endpoint": emulators.dynamodb_url},
     }
     backend = {key: value for key, value in (defaults | backend).items() if value is not None}
-    return Shardgate(processes, backend=backend, topics=list(topics))
+    config = {"archive": archive} if archive else {}
+    return Shardgate(processes, backend=backend, topics=list(topics), **config)
+
+
+def keeping_everything(processes, emulators, **backend):
+    """A gateway, not yet started, whose topics may be compacted and take transactions."""
+    mappings = [{"topic": "*", "stream": unique("all") + "-{topic}", "transactions": True}]
+    archive = str(processes.folder / unique("archive"))
+    return on_kinesis(processes, emulators, mappings, archive, **backend)
+
+
+class Rehearsal(Shardgate):
+    """A stand-in for Kinesis whose clock can be moved."""
+
+    def __init__(self, processes):
+        super().__init__(processes, rehearsal={})
+
+    def advance_clock(self, seconds):
+        with closing(http.client.HTTPConnection(self.http_address, timeout=30)) as connection:
+            connection.request("PUT", "/rehearsal/clock", json.dumps({"advance_seconds": seconds}))
+            assert connection.getresponse().status == 200

@@ -4,10 +4,21 @@ pub mod batches;
 pub mod kafka;
 pub mod kinesis;
 pub mod node;
+pub mod transactions;
 
 use std::time::{Duration, Instant};
 
 pub use self::node::Node;
+
+/// A protocol struct with some of its fields set.
+#[macro_export]
+macro_rules! one {
+    ($kind:ty $(, $field:ident = $value:expr)*) => {{
+        let mut item = <$kind>::default();
+        $(item.$field = $value;)*
+        item
+    }};
+}
 
 pub const DEADLINE: Duration = Duration::from_secs(60);
 
@@ -33,12 +44,16 @@ pub fn wait_until(what: &str, mut probe: impl FnMut() -> bool) {
 /// The test also gets the node whose clock counts.
 pub fn on_every_backend(test: impl Fn(&mut Node, &dyn Fn(u64))) {
     let mut local = Node::rehearsal("");
-    let http = local.http;
-    test(&mut local, &|seconds| node::advance_clock(http, seconds));
+    let folder = local.folder.path().to_owned();
+    test(&mut local, &|seconds| node::advance_clock(node::http_address_in(&folder), seconds));
     for format in ["kpl", "kafka"] {
         println!("on a gateway in format {format}");
         let aws = Node::rehearsal("");
-        let mut gateway = Node::gateway(&aws, "read: poll", &format!("topics: [{{topic: '*', format: {format}}}]"));
+        let mut gateway = Node::gateway(
+            &aws,
+            "read: poll",
+            &format!("archive: archive\ntopics: [{{topic: '*', format: {format}, transactions: true}}]"),
+        );
         test(&mut gateway, &|seconds| aws.advance_clock(seconds));
     }
 }

@@ -121,6 +121,11 @@ pub fn gateway_config(aws: &Node, backend: &str, rest: &str) -> String {
     )
 }
 
+/// Of whichever process was last started on the folder.
+pub fn http_address_in(folder: &Path) -> SocketAddr {
+    fs::read_to_string(folder.join("http")).unwrap().parse().unwrap()
+}
+
 pub fn advance_clock(address: SocketAddr, seconds: u64) {
     assert_eq!(
         http(address, "PUT /rehearsal/clock", &[], format!("{{\"advance_seconds\": {seconds}}}").as_bytes()).0,
@@ -155,10 +160,16 @@ fn launch(folder: &Path) -> (Child, Vec<SocketAddr>, Option<SocketAddr>, SocketA
         command(folder).args(["serve", "--config", "config.yaml"]).stdout(Stdio::piped()).stderr(log).spawn().unwrap();
     let (mut kafka, mut kinesis) = (Vec::new(), None);
     for line in BufReader::new(process.stdout.take().unwrap()).lines().map(Result::unwrap) {
-        match line.split_once(" listening on ").map(|(protocol, address)| (protocol, address.parse().unwrap())) {
+        match line
+            .split_once(" listening on ")
+            .map(|(protocol, address)| (protocol, address.parse::<SocketAddr>().unwrap()))
+        {
             Some(("kafka", address)) => kafka.push(address),
             Some(("kinesis", address)) => kinesis = Some(address),
-            Some((_, http)) => return (process, kafka, kinesis, http),
+            Some((_, http)) => {
+                fs::write(folder.join("http"), http.to_string()).unwrap();
+                return (process, kafka, kinesis, http);
+            }
             None => panic!("unexpected output: {line}"),
         }
     }

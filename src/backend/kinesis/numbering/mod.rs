@@ -222,7 +222,8 @@ impl PartitionState {
                 if let Verdict::Accepted(offset) = verdict {
                     self.sequencer.accept(&batch, clock);
                     self.tally(&batch);
-                    out.batches.push(NumberedBatch { partition, offset, batch, origin: Origin::Kafka, arrival: clock });
+                    let origin = Origin::of(&batch);
+                    out.batches.push(NumberedBatch { partition, offset, batch, origin, arrival: clock });
                 }
                 verdict.offset()
             }));

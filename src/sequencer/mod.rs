@@ -3,12 +3,15 @@
 //! On Kinesis a replay must reach the same verdicts as the first reading, so the constants here are
 //! part of the stored format.
 
+mod aborts;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::batch::{Batch, ProducerStamp};
+pub use self::aborts::{Aborted, Aborts};
+use crate::batch::{Batch, Decision, ProducerStamp};
 use crate::error::{Error, Result};
 use crate::types::{Offset, Timestamp};
 
@@ -28,6 +31,8 @@ pub enum Verdict {
     Repeat(Offset),
     OutOfOrder,
     Fenced,
+    /// The producer has a transaction open, and the batch is not part of it.
+    OutsideTransaction,
 }
 
 impl Verdict {
@@ -36,6 +41,7 @@ impl Verdict {
             Self::Accepted(offset) | Self::Repeat(offset) => Ok(offset),
             Self::OutOfOrder => Err(Error::OutOfOrder),
             Self::Fenced => Err(Error::ProducerFenced),
+            Self::OutsideTransaction => Err(Error::OutsideTransaction),
         }
     }
 }
@@ -46,6 +52,28 @@ pub struct Sequencer {
     /// The offset after the last record that a Kinesis producer wrote.
     native_end: Offset,
     producers: BTreeMap<i64, Producer>,
+    /// By producer id. Only a marker ends one, however long its producer has been quiet.
+    #[serde(default)]
+    open: BTreeMap<i64, OpenTransaction>,
+    /// The offset after the last marker.
+    #[serde(default)]
+    marker_end: Offset,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct OpenTransaction {
+    pub first: Offset,
+    pub began: Timestamp,
+}
+
+/// A producer as admin tools are shown it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct ProducerView {
+    pub id: i64,
+    pub epoch: i16,
+    pub last_sequence: Option<i32>,
+    pub last_write: Timestamp,
+    pub transaction: Option<OpenTransaction>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,12 +104,32 @@ impl Sequencer {
         self.native_end
     }
 
+    pub fn marker_end(&self) -> Offset {
+        self.marker_end
+    }
+
+    /// The transaction that holds `read_committed` consumers back.
+    pub fn oldest_open(&self) -> Option<OpenTransaction> {
+        self.open.values().min().copied()
+    }
+
+    pub fn producers(&self) -> Vec<ProducerView> {
+        let view = |(&id, producer): (&i64, &Producer)| ProducerView {
+            id,
+            epoch: producer.epoch,
+            last_sequence: producer.batches.back().map(|_| producer.next_sequence().wrapping_sub(1) & i32::MAX),
+            last_write: producer.last_write,
+            transaction: self.open.get(&id).copied(),
+        };
+        self.producers.iter().map(view).collect()
+    }
+
     /// Decides on a batch that arrives at `now`, which must never go backwards.
     ///
     /// Nothing changes until [`Self::accept`] is called, so a batch that cannot be stored leaves no trace.
     pub fn judge(&self, batch: &Batch, now: Timestamp) -> Verdict {
         let accepted = Verdict::Accepted(self.next_offset);
-        let Some(stamp) = batch.producer() else { return accepted };
+        let Some(stamp) = batch.producer().filter(|_| !batch.is_control()) else { return accepted };
         // As in Kafka, a producer that is not remembered may continue at any sequence number.
         let Some(producer) = self.producers.get(&stamp.id).filter(|producer| !producer.is_expired(now)) else {
             return accepted;
@@ -93,26 +141,50 @@ impl Sequencer {
             return Verdict::Repeat(offset);
         }
         let expected = if stamp.epoch > producer.epoch { 0 } else { producer.next_sequence() };
-        if stamp.first_sequence == expected { accepted } else { Verdict::OutOfOrder }
+        if stamp.first_sequence != expected {
+            return Verdict::OutOfOrder;
+        }
+        if !batch.is_transactional() && self.open.contains_key(&stamp.id) {
+            Verdict::OutsideTransaction
+        } else {
+            accepted
+        }
     }
 
-    /// Gives the next offsets to a Kafka producer's batch.
-    pub fn accept(&mut self, batch: &Batch, now: Timestamp) {
-        if let Some(stamp) = batch.producer() {
-            let producer = self.producers.entry(stamp.id).or_default();
-            if producer.epoch != stamp.epoch || producer.is_expired(now) {
-                producer.batches.clear();
-            } else if producer.batches.len() == REMEMBERED_BATCHES {
+    /// Gives the next offsets to a Kafka producer's batch, or to a marker. Returns what that aborted.
+    pub fn accept(&mut self, batch: &Batch, now: Timestamp) -> Option<Aborted> {
+        let offset = self.next_offset;
+        self.next_offset = offset + batch.count();
+        let stamp = batch.producer()?;
+        let producer = self.producers.entry(stamp.id).or_default();
+        if producer.epoch < stamp.epoch || producer.is_expired(now) {
+            producer.batches.clear();
+            producer.epoch = stamp.epoch;
+        }
+        producer.last_write = now;
+        if !batch.is_control() {
+            if producer.batches.len() == REMEMBERED_BATCHES {
                 producer.batches.pop_front();
             }
-            (producer.epoch, producer.last_write) = (stamp.epoch, now);
-            let (first_sequence, offset) = (stamp.first_sequence, self.next_offset);
-            producer.batches.push_back(WrittenBatch { first_sequence, count: batch.count(), offset });
-            if self.producers.len() > MAX_PRODUCERS {
-                self.forget_quietest();
-            }
+            producer.batches.push_back(WrittenBatch {
+                first_sequence: stamp.first_sequence,
+                count: batch.count(),
+                offset,
+            });
         }
-        self.next_offset = self.next_offset + batch.count();
+        if self.producers.len() > MAX_PRODUCERS {
+            self.forget_quietest();
+        }
+        let Some(decision) = batch.decision() else {
+            if batch.is_transactional() {
+                self.open.entry(stamp.id).or_insert(OpenTransaction { first: offset, began: now });
+            }
+            return None;
+        };
+        self.marker_end = self.next_offset;
+        let ended = self.open.remove(&stamp.id).filter(|_| decision == Decision::Abort)?;
+        let stable = self.oldest_open().map_or(self.next_offset, |open| open.first);
+        Some(Aborted { producer: stamp.id, first: ended.first, marker: offset, stable })
     }
 
     /// Gives the next offsets to records from a Kinesis producer.
@@ -151,71 +223,4 @@ impl Producer {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::batch::testing::{batch_of, stamped};
-
-    /// Offers a batch of two records.
-    fn offer(sequencer: &mut Sequencer, id: i64, epoch: i16, sequence: i32, now: i64) -> Verdict {
-        let batch = stamped(&batch_of(0, ["a", "b"]), id, epoch, sequence);
-        let verdict = sequencer.judge(&batch, Timestamp(now));
-        if matches!(verdict, Verdict::Accepted(_)) {
-            sequencer.accept(&batch, Timestamp(now));
-        }
-        verdict
-    }
-
-    #[test]
-    fn the_last_five_batches_are_recognised_as_repeats() {
-        let mut sequencer = Sequencer::default();
-        for n in 0..6 {
-            assert_eq!(offer(&mut sequencer, 1, 0, n * 2, 0), Verdict::Accepted(Offset(i64::from(n) * 2)));
-        }
-        assert_eq!(offer(&mut sequencer, 1, 0, 2, 0), Verdict::Repeat(Offset(2)));
-        assert_eq!(offer(&mut sequencer, 1, 0, 0, 0), Verdict::OutOfOrder);
-        assert_eq!(offer(&mut sequencer, 1, 0, 14, 0), Verdict::OutOfOrder);
-        assert_eq!(sequencer.next_offset(), Offset(12));
-    }
-
-    #[test]
-    fn a_new_epoch_starts_at_zero_and_fences_the_old() {
-        let mut sequencer = Sequencer::default();
-        offer(&mut sequencer, 1, 0, 0, 0);
-        assert_eq!(offer(&mut sequencer, 1, 1, 2, 0), Verdict::OutOfOrder);
-        assert_eq!(offer(&mut sequencer, 1, 1, 0, 0), Verdict::Accepted(Offset(2)));
-        assert_eq!(offer(&mut sequencer, 1, 0, 2, 0), Verdict::Fenced);
-    }
-
-    #[test]
-    fn sequence_numbers_wrap() {
-        let mut sequencer = Sequencer::default();
-        offer(&mut sequencer, 1, 0, i32::MAX, 0);
-        assert_eq!(offer(&mut sequencer, 1, 0, 1, 0), Verdict::Accepted(Offset(2)));
-    }
-
-    #[test]
-    fn an_expired_producer_may_continue_anywhere_whether_or_not_it_was_swept() {
-        let day = PRODUCER_LIFETIME.as_millis() as i64;
-        let mut kept = Sequencer::default();
-        offer(&mut kept, 1, 0, 0, 0);
-        assert_eq!(offer(&mut kept, 1, 0, 50, day - 1), Verdict::OutOfOrder);
-        let mut swept = kept.clone();
-        swept.forget_expired(Timestamp(day));
-        for sequencer in [&mut kept, &mut swept] {
-            assert_eq!(offer(sequencer, 1, 0, 50, day), Verdict::Accepted(Offset(2)));
-        }
-        assert_eq!(kept, swept);
-    }
-
-    #[test]
-    fn a_full_table_forgets_the_quietest_producer() {
-        let mut sequencer = Sequencer::default();
-        for id in 0..MAX_PRODUCERS as i64 {
-            offer(&mut sequencer, id, 0, 0, 0);
-        }
-        offer(&mut sequencer, 0, 0, 2, 0);
-        offer(&mut sequencer, 9_999, 0, 0, 0);
-        assert_eq!(sequencer.producers.len(), MAX_PRODUCERS);
-        assert!(sequencer.producers.contains_key(&0) && !sequencer.producers.contains_key(&1));
-    }
-}
+mod tests;
