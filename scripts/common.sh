@@ -135,9 +135,13 @@ go_recipe() {
 }
 
 # The client's own tests are compiled from the module cache, and never copied.
-franz_go_recipe() { go test -C "$suite/go" -vet=off -c -o "$1/kgo.test" github.com/twmb/franz-go/pkg/kgo; }
+franz_go_recipe() {
+  local package=github.com/twmb/franz-go/pkg/kgo
+  go test -C "$suite/go" -vet=off -c -o "$1/kgo.test" "$package"
+  go list -C "$suite/go" -f '{{.Dir}}' "$package" >"$1/source"
+}
 
-provide_franz_go() { provide franz-go franz_go_recipe "$suite"/go/go.*; }
+provide_franz_go() { provide franz-go franz_go_recipe "$suite"/go/go.* <(declare -f franz_go_recipe); }
 provide_moto() { provide moto moto_recipe "$suite/moto/requirements.txt"; }
 provide_kafka() { provide kafka kafka_recipe "$suite/peers/pom.xml"; }
 provide_emulators() { provide emulators emulators_recipe "$suite/peers/package-lock.json"; }

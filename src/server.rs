@@ -141,6 +141,9 @@ impl Server {
         self.tasks.spawn(topics.clone().keep_discovering());
         let groups = Arc::new(Groups::load(state.clone(), self.store.is_none(), self.tasks.clone()).await?);
         self.tasks.spawn(groups.clone().keep_releasing_holds(self.catalog.clone(), config.max_hold));
+        if !groups.list().is_empty() {
+            self.catalog.show_internal();
+        }
         let producer_ids = Arc::new(ProducerIds::new(state.clone()));
         let transactions = Transactions::load(transactions::Parts {
             state: state.clone(),

@@ -83,8 +83,12 @@ pub struct ValidBatch {
 }
 
 impl Batch {
-    /// Checks that `bytes` is exactly one batch, without looking at its records.
-    pub fn parse(bytes: Bytes) -> Result<Self, BatchError> {
+    /// The producer of a transactional batch, going by its header alone.
+    pub fn transactional_producer(bytes: Bytes) -> Option<ProducerStamp> {
+        Self::framed(bytes).ok().filter(Self::is_transactional)?.producer()
+    }
+
+    fn framed(bytes: Bytes) -> Result<Self, BatchError> {
         if bytes.get(MAGIC_AT).is_some_and(|&magic| magic != MAGIC) {
             return Err(BatchError::Invalid("only record format 2 (Kafka 0.11 and later) is supported"));
         }
@@ -99,6 +103,12 @@ impl Batch {
         if length < batch.0.len() {
             return Err(BatchError::Invalid("a partition takes exactly one batch per request"));
         }
+        Ok(batch)
+    }
+
+    /// Checks that `bytes` is exactly one batch, without looking at its records.
+    pub fn parse(bytes: Bytes) -> Result<Self, BatchError> {
+        let batch = Self::framed(bytes)?;
         if u32::from_be_bytes(batch.field(CHECKSUM_AT)) != crc32_iscsi(&batch.0[ATTRIBUTES_AT..]) {
             return Err(BatchError::Corrupt("its checksum is wrong"));
         }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use dashmap::DashMap;
 
-use super::Topic;
+use super::{Topic, internal};
 use crate::types::TopicId;
 
 /// Holds snapshots. A change to a topic replaces its snapshot.
@@ -25,8 +25,19 @@ impl Catalog {
         self.by_id.get(&id).map(|topic| topic.clone())
     }
 
-    /// In order of name.
+    /// The users' topics, in order of name.
     pub fn all(&self) -> Vec<Arc<Topic>> {
+        self.all_with_internal().into_iter().filter(|topic| !topic.is_internal()).collect()
+    }
+
+    /// As in Kafka, the internal topic appears once groups are in use.
+    pub fn show_internal(&self) {
+        if !self.by_name.contains_key(internal::NAME) {
+            self.publish(internal::topic());
+        }
+    }
+
+    pub fn all_with_internal(&self) -> Vec<Arc<Topic>> {
         let mut topics: Vec<_> = self.by_name.iter().map(|topic| topic.clone()).collect();
         topics.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         topics
@@ -38,7 +49,7 @@ impl Catalog {
     }
 
     pub fn partition_count(&self) -> u32 {
-        self.by_id.iter().map(|topic| topic.partitions).sum()
+        self.by_id.iter().filter(|topic| !topic.is_internal()).map(|topic| topic.partitions).sum()
     }
 
     pub fn publish(&self, topic: Topic) {

@@ -1,6 +1,7 @@
 //! Topics, whichever backend holds them: finding, creating, changing and deleting them.
 
 mod catalog;
+mod internal;
 mod mapping;
 pub mod settings;
 mod store;
@@ -62,6 +63,9 @@ impl Topics {
         if self.catalog.get(name).is_some() {
             return Err(Error::TopicExists(name.into()));
         }
+        if name == internal::NAME {
+            return internal::refusal();
+        }
         let Mapping { partitions: mapped, shards, mut config, .. } =
             self.policy.mappings.find(name).cloned().unwrap_or_default();
         let partitions = partitions.or(mapped).or(shards).unwrap_or(self.policy.default_partitions);
@@ -104,6 +108,10 @@ impl Topics {
             return Ok(topic);
         }
         check_name(name)?;
+        if name == internal::NAME {
+            self.catalog.show_internal();
+            return self.get(name);
+        }
         if !create && self.policy.mappings.find(name).is_none() {
             return Err(Error::UnknownTopic);
         }

@@ -26,6 +26,10 @@ pub struct Topic {
 }
 
 impl Topic {
+    pub fn is_internal(&self) -> bool {
+        self.id == super::internal::ID
+    }
+
     pub fn partition(&self, index: i32) -> Result<PartitionId> {
         u32::try_from(index).ok().filter(|&index| index < self.partitions).map(PartitionId).ok_or(Error::UnknownTopic)
     }

@@ -113,3 +113,16 @@ fn an_unknown_assignor_is_never_held() {
     split_under_a_group(&node, &node);
     assert_eq!(Member::default().join(&mut node.kafka(), "stream"), [0, 1]);
 }
+
+#[test]
+fn the_offsets_topic_is_listed_once_groups_are_in_use_and_cannot_be_changed() {
+    let node = Node::start("");
+    let (mut kafka, topic) = (node.kafka(), "__consumer_offsets");
+    let all = MetadataRequest::default().with_topics(None);
+    assert!(kafka.call(&all, 12).topics.is_empty());
+    kafka.call(&FindCoordinatorRequest::default().with_key(name("g")), 3);
+    assert!(kafka.call(&all, 12).topics[0].is_internal);
+    let written = kafka.produce(topic, 0, crate::support::batches::batch(["v"])).map(drop);
+    assert_eq!([written, kafka.delete(topic), kafka.grow(topic, 2)], [Err(Code::InvalidTopicException); 3]);
+    assert_eq!(kafka.bounds(topic, 0), (0, 0));
+}

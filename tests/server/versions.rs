@@ -114,8 +114,16 @@ fn groups_work_at_every_version() {
     });
     assert!(joins.iter().map(|reply| reply.error_code).eq([0, 0, 0, 0, 79, 79, 79, 79, 79, 79]));
     let member = &joins[0].member_id;
-    let syncs =
-        sweep(kafka, |_| one!(SyncGroupRequest, group_id = name("g0"), member_id = member.clone(), generation_id = 1));
+    let syncs = sweep(kafka, |_| {
+        one!(
+            SyncGroupRequest,
+            protocol_type = Some(name("consumer")),
+            protocol_name = Some(name("range")),
+            group_id = name("g0"),
+            member_id = member.clone(),
+            generation_id = 1
+        )
+    });
     let beats =
         sweep(kafka, |_| one!(HeartbeatRequest, group_id = name("g0"), member_id = member.clone(), generation_id = 1));
     assert!(syncs.iter().all(|reply| reply.error_code == 0) && beats.iter().all(|reply| reply.error_code == 0));

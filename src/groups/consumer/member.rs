@@ -74,18 +74,14 @@ impl Member {
         epoch == self.epoch || since.is_some_and(|&since| (since..self.epoch).contains(&epoch))
     }
 
-    /// Takes one step towards the target. It gives up first, and takes only what nobody holds. Returns whether it moved.
+    /// Takes one step towards the target. It gives up first, and takes only what nobody holds.
     pub(super) fn reconcile(
         &mut self,
         now: Instant,
         group_epoch: i32,
         owned: Option<&Partitions>,
         taken: &mut HashSet<TopicPartition>,
-    ) -> bool {
-        if self.is_settled(group_epoch) {
-            return false;
-        }
-        let before = (self.epoch, self.assigned.len(), self.revoking.len());
+    ) {
         self.revoking.extend(self.assigned.extract_if(.., |partition, _| !self.target.contains(partition)));
         if self.revoking.keys().any(|partition| owned.is_none_or(|owned| owned.contains(partition))) {
             self.revoke_by.get_or_insert(now + self.rebalance_timeout);
@@ -97,7 +93,6 @@ impl Member {
             self.assigned
                 .extend(self.target.iter().filter(|&&free| taken.insert(free)).map(|&free| (free, group_epoch)));
         }
-        before != (self.epoch, self.assigned.len(), self.revoking.len())
     }
 
     pub(super) fn release(&mut self, taken: &mut HashSet<TopicPartition>) {

@@ -130,8 +130,13 @@ impl ConsumerGroup {
             self.assign(world);
         }
         let member = self.members.get_mut(member_id).expect("the member was just updated");
-        let has_moved = member.reconcile(now, self.epoch, owned.as_ref(), &mut self.taken);
-        self.is_unsaved |= has_moved;
+        let mut has_moved = false;
+        if !member.is_settled(self.epoch) {
+            let (assigned, before) = (member.assigned.clone(), (member.epoch, member.revoking.len()));
+            member.reconcile(now, self.epoch, owned.as_ref(), &mut self.taken);
+            has_moved = member.assigned != assigned;
+            self.is_unsaved |= has_moved || before != (member.epoch, member.revoking.len());
+        }
         Ok(Beat {
             epoch: member.epoch,
             interval: if member.is_settled(self.epoch) { HEARTBEAT_INTERVAL } else { WAITING_INTERVAL },

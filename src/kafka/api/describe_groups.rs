@@ -35,7 +35,7 @@ pub async fn handle(context: &Context, request: DescribeGroupsRequest) -> Descri
     DescribeGroupsResponse::default().with_groups(groups.collect())
 }
 
-/// As in Kafka, the protocol is shown only while it is in force.
+/// Protocol and assignments are shown only while they are in force.
 fn describe(phase: Phase, membership: Membership) -> DescribedGroup {
     let protocol = Some(membership.protocol).filter(|_| phase == Phase::Stable);
     let describe_member = |member: MemberRecord| {
@@ -43,7 +43,7 @@ fn describe(phase: Phase, membership: Membership) -> DescribedGroup {
             .with_member_metadata(
                 protocol.as_ref().and_then(|name| member.profile.metadata(name).cloned()).unwrap_or_default(),
             )
-            .with_member_assignment(member.assignment)
+            .with_member_assignment(protocol.as_ref().map(|_| member.assignment).unwrap_or_default())
             .with_member_id(text(member.id))
             .with_group_instance_id(member.profile.instance_id.map(text))
             .with_client_id(text(member.profile.client_id))

@@ -23,7 +23,7 @@ const MAX_PAGE_PARTITIONS: i32 = 2000;
 pub async fn handle(context: &Context, request: DescribeTopicPartitionsRequest) -> DescribeTopicPartitionsResponse {
     let (topics, mut response) = (&context.broker().topics, DescribeTopicPartitionsResponse::default());
     let names: BTreeSet<String> = match request.topics.is_empty() {
-        true => topics.catalog.all().iter().map(|topic| topic.name.clone()).collect(),
+        true => topics.catalog.all_with_internal().iter().map(|topic| topic.name.clone()).collect(),
         false => request.topics.iter().map(|topic| topic.name.to_string()).collect(),
     };
     let (from, first) = request.cursor.map(|at| (at.topic_name.to_string(), at.partition_index)).unwrap_or_default();
@@ -49,7 +49,9 @@ pub async fn handle(context: &Context, request: DescribeTopicPartitionsRequest) 
         let next =
             partitions.last().map(|last| last.partition_index + 1).filter(|&next| next < topic.partitions as i32);
         room -= partitions.len() as i32;
-        response.topics.push(described.with_topic_id(topic.id.0).with_partitions(partitions));
+        response.topics.push(
+            described.with_topic_id(topic.id.0).with_is_internal(topic.is_internal()).with_partitions(partitions),
+        );
         if let Some(next) = next {
             return response.with_next_cursor(cursor(next));
         }

@@ -15,6 +15,9 @@ const GROUP_KEY: i8 = 0;
 const TRANSACTION_KEY: i8 = 1;
 
 pub async fn handle(context: &Context, request: FindCoordinatorRequest) -> FindCoordinatorResponse {
+    if request.key_type == GROUP_KEY {
+        context.broker().topics.catalog.show_internal();
+    }
     let found = match request.key_type {
         GROUP_KEY | TRANSACTION_KEY => (Coordinator::default().with_node_id(NODE).with_error_message(None))
             .with_host(context.session.host.clone())

@@ -33,13 +33,14 @@ pub async fn handle(context: &Context, request: MetadataRequest) -> MetadataResp
         MetadataResponseTopic::default()
             .with_name(Some(topic_name(&topic.name)))
             .with_topic_id(topic.id.0)
+            .with_is_internal(topic.is_internal())
             .with_partitions(topic.partition_ids().map(describe_partition).collect())
             .with_topic_authorized_operations(operations(request.include_topic_authorized_operations, TOPIC_OPERATIONS))
     };
     let mut topics = Vec::new();
     // In v0, which has no null, an empty list asks for all topics.
     match request.topics.as_ref().filter(|wanted| context.version > 0 || !wanted.is_empty()) {
-        None => topics.extend(broker.topics.catalog.all().iter().map(|topic| describe(topic))),
+        None => topics.extend(broker.topics.catalog.all_with_internal().iter().map(|topic| describe(topic))),
         Some(wanted) => {
             let may_create = request.allow_auto_topic_creation && broker.topics.policy.auto_create;
             let (deadline, mut seen) = (Instant::now() + CREATION_PATIENCE, HashSet::new());

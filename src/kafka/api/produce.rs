@@ -78,7 +78,7 @@ fn partitions_to_add(
         let topic = context.topic(&data.name, data.topic_id, FIRST_WITH_TOPIC_IDS).ok();
         let Some(topic) = topic.filter(|topic| topic.store.check_transactions().is_ok()) else { continue };
         let unadded = |data: &PartitionProduceData| {
-            let producer = transactional_producer(&Batch::parse(data.records.clone()?).ok()?)?;
+            let producer = transactional_producer(data.records.clone()?)?;
             let partition = (topic.id, topic.partition(data.index).ok()?);
             let is_added = context.broker().transactions.while_open(id, producer, partition, || ()).is_ok();
             (!is_added && *writer.get_or_insert(producer) == producer).then_some(partition)
@@ -88,8 +88,8 @@ fn partitions_to_add(
     Some((id.clone(), writer?, partitions))
 }
 
-fn transactional_producer(batch: &Batch) -> Option<Producer> {
-    batch.producer().filter(|_| batch.is_transactional()).map(|stamp| Producer { id: stamp.id, epoch: stamp.epoch })
+fn transactional_producer(batch: Bytes) -> Option<Producer> {
+    Batch::transactional_producer(batch).map(|stamp| Producer { id: stamp.id, epoch: stamp.epoch })
 }
 
 /// The batches take their places now. The future only waits for their outcomes.
@@ -206,8 +206,8 @@ fn accept(
     let id = transaction
         .id
         .ok_or(Refusal::new(Code::TransactionalIdAuthorizationFailed, "the request names no transaction"))?;
-    let producer =
-        transactional_producer(&batch).ok_or(BatchError::Invalid("it is transactional and has no producer"))?;
+    let producer = transactional_producer(batch.bytes().clone())
+        .ok_or(BatchError::Invalid("it is transactional and has no producer"))?;
     match context.broker().transactions.while_open(id, producer, (topic.id, partition), write) {
         Ok(receipt) => Ok(Accepted { log_append_time, receipt: receipt? }),
         Err(error) => Err(match transaction.added.clone().err().unwrap_or(error) {

@@ -1,6 +1,7 @@
 //! SyncGroup v0-5. Partitions that the group may not read yet are taken out of the leader's assignment.
 
 use bytes::{Buf, Bytes};
+use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::{ConsumerProtocolAssignment, SyncGroupRequest, SyncGroupResponse};
 use kafka_protocol::protocol::{Decodable, Encodable};
 
@@ -12,11 +13,15 @@ use crate::kafka::wire::{Context, text};
 use crate::types::TopicId;
 
 pub const VERSIONS: Versions = 0..=5;
+const FIRST_WITH_PROTOCOL: i16 = 5;
 
 /// Other assignors, such as Streams', keep their own record of what they assigned, and must not be edited.
 const STANDARD_ASSIGNORS: [&str; 5] = ["range", "roundrobin", "sticky", "cooperative-sticky", "RoundRobinAssigner"];
 
 pub async fn handle(context: &Context, mut request: SyncGroupRequest) -> SyncGroupResponse {
+    if context.version >= FIRST_WITH_PROTOCOL && (request.protocol_type.is_none() || request.protocol_name.is_none()) {
+        return SyncGroupResponse::default().with_error_code(Code::InconsistentGroupProtocol.code());
+    }
     let (mut held, mut topics) = (Vec::new(), Vec::new());
     let group = Some(&request.group_id)
         .filter(|_| !request.assignments.is_empty())

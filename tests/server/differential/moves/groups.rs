@@ -31,14 +31,16 @@ pub fn join(player: &mut Player) -> Played {
         name = name("p"),
         metadata = vec![player.pick(&[1, 2])].into()
     );
+    // Kafka keeps a group that a refused join would have begun, for a while.
+    let exists = player.memory.members.contains_key(&group);
     let mut request = one!(
         JoinGroupRequest,
         group_id = name(&player.mostly(group.clone(), &[String::new()])),
         member_id = member,
         session_timeout_ms = player.mostly(1_800_000, &[5999, 1_800_001]),
         rebalance_timeout_ms = 1_800_000,
-        protocol_type = name(player.mostly("other", &[""])),
-        protocols = player.mostly(vec![protocol], &[Vec::new()])
+        protocol_type = name(player.mostly("other", &[if exists { "" } else { "other" }])),
+        protocols = vec![protocol; player.mostly(1, &[usize::from(!exists)])]
     );
     let mut invited = None;
     let played = player.play_and(&request, version, |player, reply| match reply.error_code {
@@ -98,8 +100,9 @@ pub fn commit(player: &mut Player) -> Played {
     let mut request = commit_request(&group, &topic, [(player.partition(), player.random.i64(-1..9))]);
     (request.member_id, request.generation_id_or_member_epoch) = player.mostly((member, generation), &[(name(""), -1)]);
     request.topics[0].topic_id = player.topic_id(&topic);
+    let longest = if player.memory.members.contains_key(&group) { 4097 } else { 4096 };
     request.topics[0].partitions[0].committed_metadata =
-        player.mostly(Some(name("note")), &[None, Some(name(&"x".repeat(4097)))]);
+        player.mostly(Some(name("note")), &[None, Some(name(&"x".repeat(longest)))]);
     let mut played = player.play(&request, version);
     played.request = played.request.replace("xxxxxxxx", "");
     played

@@ -75,6 +75,17 @@ pub fn fetch(player: &mut Player) -> Played {
         if reply.session_id != 0 {
             player.memory.fetch_session = (reply.session_id, request.session_epoch + 1);
         }
+        // A session may name a topic again after another.
+        reply.responses.sort_by_key(|topic| {
+            (topic.topic.clone(), player.memory.topic_ids.values().position(|&id| id == topic.topic_id))
+        });
+        reply.responses.dedup_by(|later, first| {
+            let is_same = (&later.topic, later.topic_id) == (&first.topic, first.topic_id);
+            if is_same {
+                first.partitions.append(&mut later.partitions);
+            }
+            is_same
+        });
         for found in reply.responses.iter_mut().flat_map(|topic| &mut topic.partitions) {
             let show = |r: Record| {
                 let time = if r.control { 0 } else { r.timestamp };
