@@ -64,7 +64,7 @@ impl World for Seen<'_> {
         let topics = match compile_pattern(pattern).ok().filter(|_| !pattern.is_empty()) {
             Some(pattern) => self
                 .catalog
-                .all()
+                .all_with_internal()
                 .into_iter()
                 .filter(|t| names.contains(&t.name) || pattern.is_match(&t.name))
                 .collect(),

@@ -8,7 +8,14 @@ from harness.aws import Emulators, Stream, sealed_environment
 from harness.leases import Leases
 from harness.processes import Processes
 from harness.proxy import Proxy
-from harness.servers import ApacheKafka, Rehearsal, Shardgate, keeping_everything, on_kinesis, unique
+from harness.servers import (
+    ApacheKafka,
+    Rehearsal,
+    Shardgate,
+    keeping_everything,
+    on_kinesis,
+    unique,
+)
 
 TARGETS = ["local", "kinesis", "apache-kafka"]
 FORMATS = ["kpl", "kafka"]
@@ -118,7 +125,7 @@ def rehearsal(processes):
 
 @pytest.fixture
 def full_broker(request, target, processes):
-    """The test's own broker with every feature on. A gateway runs on `rehearsal`, as it is quick."""
+    """The test's own broker with every feature on. A gateway runs on the quick `rehearsal`."""
     if target != "kinesis":
         return request.getfixturevalue("own_broker")
     aws, emulators = map(request.getfixturevalue, ("rehearsal", "emulators"))

@@ -19,7 +19,9 @@ def write_rounds(broker, topic, codec="none"):
     for keys in (range(40), range(5, 15), range(3, 30), range(20, 25)):
         messages = [{"key": f"key-{key}", "value": f"{keys}-{'x' * 100}"} for key in keys]
         offsets = broker.send(topic, messages, {"compression.type": codec})
-        latest |= {m["key"]: (at, m["key"], m["value"]) for m, at in zip(messages, offsets, strict=True)}
+        latest |= {
+            m["key"]: (at, m["key"], m["value"]) for m, at in zip(messages, offsets, strict=True)
+        }
     eventually(lambda: len(broker.read_committed(topic)) == len(latest), "compaction")
     return sorted(latest.values())
 
@@ -37,7 +39,9 @@ def write_rounds(broker, topic, codec="none"):
         ("confluent-kafka", "none"),
     ],
 )
-def test_a_consumer_reads_the_latest_of_each_key(broker, new_topic, group, processes, client, codec):
+def test_a_consumer_reads_the_latest_of_each_key(
+    broker, new_topic, group, processes, client, codec
+):
     topic = new_topic(config=EAGER, record_format="kafka")
     latest = write_rounds(broker, topic, codec)
     command = PROGRAMS[client].consume(broker.address, topic, group, len(latest))

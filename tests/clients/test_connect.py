@@ -39,7 +39,11 @@ class Worker:
 
     def start(self):
         command = [
-            *("java", *QUICK_JVM, f"-Dlog4j2.configurationFile={SUITE / 'peers/log4j2.properties'}"),
+            *(
+                "java",
+                *QUICK_JVM,
+                f"-Dlog4j2.configurationFile={SUITE / 'peers/log4j2.properties'}",
+            ),
             *("-cp", os.pathsep.join([str(CACHE / "java"), str(CACHE / "kafka/*")])),
             *("org.apache.kafka.connect.cli.ConnectDistributed", self.settings),
         ]

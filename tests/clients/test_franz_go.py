@@ -14,7 +14,7 @@ def test_its_own_suite_passes(full_broker, target, processes):
     settings = {"KGO_SEEDS": full_broker.address, "KGO_TEST_RF": "1", "KGO_TEST_RECORDS": "10000"}
     chosen = "^(TestGroupETL|TestTxnEtl)$" if target == "kinesis" else "."
     options = ["-test.v", f"-test.run={chosen}", "-test.skip=^TestShareGroup"]
-        # One test reads its package's source.
+    # One test reads its package's source.
     source = (CACHE / "franz-go/source").read_text().strip()
     command = ["env", "--chdir", source, CACHE / "franz-go/kgo.test", *options]
     suite = processes.start("kgo", command, env=os.environ | settings)

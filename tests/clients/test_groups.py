@@ -106,7 +106,9 @@ def test_each_record_is_read_once_as_members_come_and_go(team, strategy):
     assert sorted(team.received) == sorted(team.sent)
 
 
-@pytest.mark.parametrize(("strategy", "given_up"), [("range", 6), ("cooperative-sticky", 3), ("server-uniform", 3)])
+@pytest.mark.parametrize(
+    ("strategy", "given_up"), [("range", 6), ("cooperative-sticky", 3), ("server-uniform", 3)]
+)
 def test_what_a_member_gives_up_when_another_joins(team, strategy, given_up):
     for name in "ab":
         team.join(name, PROTOCOLS[strategy])
@@ -114,7 +116,11 @@ def test_what_a_member_gives_up_when_another_joins(team, strategy, given_up):
 
 
 @pytest.mark.parametrize("restarted", ["leader", "follower"])
-@pytest.mark.parametrize("protocol", [{"session.timeout.ms": 120_000}, PROTOCOLS["server-uniform"]], ids=["classic", "consumer"])
+@pytest.mark.parametrize(
+    "protocol",
+    [{"session.timeout.ms": 120_000}, PROTOCOLS["server-uniform"]],
+    ids=["classic", "consumer"],
+)
 def test_a_static_member_restarts_without_a_rebalance(team, restarted, protocol):
     def join(name):
         team.join(name, {"group.instance.id": name} | protocol)
