@@ -3,9 +3,11 @@
 use std::io;
 use std::path::Path;
 
+use serde::{Deserialize, Serialize};
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum Error {
     #[error("the topic or partition does not exist")]
     UnknownTopic,
@@ -38,6 +40,9 @@ pub enum Error {
     /// Nothing was done, and trying again is safe.
     #[error("{0}")]
     Unavailable(String),
+    /// The client must look up who has the partition, group or transaction now.
+    #[error("another gateway is in charge of that now")]
+    Elsewhere,
     /// The outcome is unknown: the operation may yet take effect.
     #[error("{0}")]
     TimedOut(String),
@@ -57,7 +62,7 @@ pub enum Error {
 impl Error {
     /// Whether the same call may succeed later without anyone stepping in.
     pub fn is_transient(&self) -> bool {
-        matches!(self, Self::Unavailable(_) | Self::TimedOut(_) | Self::Conflict)
+        matches!(self, Self::Unavailable(_) | Self::Elsewhere | Self::TimedOut(_) | Self::Conflict)
     }
 }
 

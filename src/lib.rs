@@ -3,16 +3,21 @@
 //! This library exists for the binary, its tests and its benchmarks, and makes no promise of a stable API.
 //! `docs/architecture.md` explains how the modules fit together.
 
+pub mod access;
 pub mod aws;
 pub mod backend;
 pub mod batch;
 pub mod blocking;
 pub mod broker;
+pub mod budget;
 pub mod checkpoints;
 pub mod cli;
 pub mod clock;
+pub mod cluster;
+pub mod coalesced;
 pub mod compaction;
 pub mod config;
+pub mod dial;
 pub mod error;
 pub mod folder;
 pub mod format;
@@ -23,12 +28,14 @@ pub mod kafka;
 pub mod kinesis;
 pub mod lag;
 pub mod layout;
+pub mod live;
 pub mod log;
 pub mod meters;
 pub mod net;
 pub mod objects;
 pub mod producer_ids;
 pub mod rehearsal;
+pub mod secret;
 pub mod sequencer;
 pub mod server;
 pub mod state;
@@ -40,3 +47,4 @@ pub mod topics;
 pub mod transactions;
 pub mod trouble;
 pub mod types;
+pub mod web;

@@ -1,13 +1,13 @@
 //! Listening sockets, for every protocol.
 
-use std::fmt;
-use std::io;
 use std::net::SocketAddr;
 use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, io};
 
 use rustix::process::{Resource, getrlimit};
+use serde::{Deserialize, Serialize};
 use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
 use tokio::sync::Semaphore;
 
@@ -20,7 +20,7 @@ const BACKLOG: u32 = 4096;
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
 
 /// A host name or IP address, and a port.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HostPort {
     pub host: String,
     pub port: u16,
@@ -38,6 +38,13 @@ impl FromStr for HostPort {
         };
         let parsed = text.trim().parse::<SocketAddr>().ok().map(Self::from).or_else(named);
         parsed.ok_or_else(|| format!("'{text}' is not HOST:PORT, such as 127.0.0.1:9092"))
+    }
+}
+
+impl HostPort {
+    pub async fn connect(&self) -> io::Result<TcpStream> {
+        let stream = TcpStream::connect((self.host.as_str(), self.port)).await?;
+        stream.set_nodelay(true).map(|()| stream)
     }
 }
 
@@ -63,17 +70,17 @@ pub struct Listener {
 }
 
 impl Listener {
-    /// Refuses an address beyond loopback unless `allow_anonymous` is set, since nobody is authenticated.
-    pub async fn bind(address: &HostPort, allow_anonymous: bool) -> Result<Self> {
+    /// Refuses an address beyond loopback unless `may_be_public` is set.
+    pub async fn bind(address: &HostPort, may_be_public: bool) -> Result<Self> {
         let failed = |error: io::Error| Error::Failed(format!("cannot listen on {address}: {error}"));
         let resolved = lookup_host((address.host.as_str(), address.port)).await.map_err(failed)?;
         // Clients that are given "localhost" try IPv4 first.
         let resolved =
             resolved.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| failed(io::ErrorKind::NotFound.into()))?;
-        if !resolved.ip().to_canonical().is_loopback() && !allow_anonymous {
+        if !resolved.ip().to_canonical().is_loopback() && !may_be_public {
             return Err(Error::Refused(format!(
-                "{address} is beyond loopback, where anyone who can reach it could read and write every topic: \
-                 set allow_anonymous, or pass --allow-anonymous, if that is intended"
+                "{address} is beyond loopback, where anyone who can reach it would be served without a password: \
+                 configure `users`, or set allow_anonymous, or pass --allow-anonymous, if that is intended"
             )));
         }
         let listen = || {

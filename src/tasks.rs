@@ -1,13 +1,18 @@
 //! Background tasks that stop together.
 
-use tokio_util::sync::CancellationToken;
+use std::time::Duration;
+
+use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 /// Clones share their tasks.
 #[derive(Debug, Clone, Default)]
 pub struct Tasks {
     stop: CancellationToken,
     tracker: TaskTracker,
+    draining: CancellationToken,
+    requests: TaskTracker,
 }
 
 impl Tasks {
@@ -18,7 +23,24 @@ impl Tasks {
 
     /// A set that stops with this one, and can also be stopped alone.
     pub fn child(&self) -> Self {
-        Self { stop: self.stop.child_token(), tracker: self.tracker.clone() }
+        Self { stop: self.stop.child_token(), ..self.clone() }
+    }
+
+    /// Ready once connections should take no new requests.
+    pub fn draining(&self) -> WaitForCancellationFutureOwned {
+        self.draining.clone().cancelled_owned()
+    }
+
+    /// A drain waits until this has been dropped.
+    pub fn hold_drain(&self) -> TaskTrackerToken {
+        self.requests.token()
+    }
+
+    /// Gives the writes that have been admitted up to `patience` to be answered.
+    pub async fn drain(&self, patience: Duration) {
+        self.draining.cancel();
+        self.requests.close();
+        let _ = tokio::time::timeout(patience, self.requests.wait()).await;
     }
 
     pub fn stop(&self) {

@@ -109,9 +109,7 @@ impl Batch {
     /// Checks that `bytes` is exactly one batch, without looking at its records.
     pub fn parse(bytes: Bytes) -> Result<Self, BatchError> {
         let batch = Self::framed(bytes)?;
-        if u32::from_be_bytes(batch.field(CHECKSUM_AT)) != crc32_iscsi(&batch.0[ATTRIBUTES_AT..]) {
-            return Err(BatchError::Corrupt("its checksum is wrong"));
-        }
+        batch.check_checksum()?;
         let count = i32::from_be_bytes(batch.field(COUNT_AT));
         if count < 1 || count - 1 != i32::from_be_bytes(batch.field(LAST_OFFSET_DELTA_AT)) {
             return Err(BatchError::Invalid("its record count and last offset disagree"));
@@ -120,6 +118,27 @@ impl Batch {
             return Err(BatchError::Invalid("it has a producer id but no sequence number"));
         }
         Ok(batch)
+    }
+
+    /// Takes the next batch, and its first offset, off the records of a fetch reply. The last may be cut short.
+    pub fn split_served(records: &mut Bytes) -> Result<Option<(Offset, Self)>, BatchError> {
+        let length = records
+            .get(LENGTH_AT..)
+            .and_then(|rest| rest.first_chunk())
+            .map(|length| u32::from_be_bytes(*length) as usize + LEADER_EPOCH_AT);
+        let Some(length) = length.filter(|&length| length <= records.len()) else { return Ok(None) };
+        let batch = Self::framed(records.split_to(length))?;
+        batch.check_checksum()?;
+        let base = i64::from_be_bytes(batch.field(0));
+        match (0..1 << 62).contains(&base) && i32::from_be_bytes(batch.field(LAST_OFFSET_DELTA_AT)) >= 0 {
+            true => Ok(Some((Offset(base), batch))),
+            false => Err(BatchError::Invalid("its offsets are out of range")),
+        }
+    }
+
+    fn check_checksum(&self) -> Result<(), BatchError> {
+        let is_sound = u32::from_be_bytes(self.field(CHECKSUM_AT)) == crc32_iscsi(&self.0[ATTRIBUTES_AT..]);
+        is_sound.then_some(()).ok_or(BatchError::Corrupt("its checksum is wrong"))
     }
 
     /// For bytes that a log has checked against its own checksum. Compaction may have thinned their records.

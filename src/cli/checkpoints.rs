@@ -14,10 +14,12 @@ use crate::aws::leases::LeaseTable;
 use crate::backend::kinesis::{KinesisBackend, Parts};
 use crate::checkpoints::{Checkpoint, Offsets, PartitionPosition, Positions};
 use crate::clock::Clock;
+use crate::cluster::{Cluster, Member};
 use crate::config::{BackendConfig, Config, KinesisConfig, StateConfig};
 use crate::error::{Error, Result};
 use crate::groups::Saved;
 use crate::handover::{self, Action, GroupAccess, Request, Response};
+use crate::live::Live;
 use crate::net::HostPort;
 use crate::state::State;
 use crate::tasks::Tasks;
@@ -51,6 +53,8 @@ pub struct Subject {
     /// The running gateway's HTTP port, used if its state is local [default: the config's]
     #[arg(long, env = "SHARDGATE_HTTP", value_name = "ADDR")]
     http: Option<HostPort>,
+    #[command(flatten)]
+    login: super::Login,
 }
 
 #[derive(Debug, Args)]
@@ -147,12 +151,12 @@ impl Session {
         let request = Request { group: self.subject.group.clone(), topic: self.subject.topic.clone(), action };
         let StateConfig::DynamoDb { table, endpoint } = &self.kinesis.state else {
             let address = self.subject.http.as_ref().unwrap_or(&self.config.http);
-            return http::client::call(address, Method::PUT, "/checkpoints", &request).await.map_err(
-                |error| match error {
+            return http::client::call(&self.subject.login.dialer()?, address, Method::PUT, "/checkpoints", &request)
+                .await
+                .map_err(|error| match error {
                     Error::Failed(cause) => Error::Failed(format!("{cause}. Local state needs a running gateway")),
                     other => other,
-                },
-            );
+                });
         };
         let (state, clock) =
             (State::new(Arc::new(DynamoDb::new(&self.aws, table, endpoint.as_deref()))), Clock::default());
@@ -160,7 +164,8 @@ impl Session {
             kinesis: self.kinesis.client(&self.aws, &clock),
             state: state.clone(),
             catalog: Arc::default(),
-            mappings: Arc::new(Mappings(self.config.mappings.clone())),
+            cluster: Cluster::alone(Member::default()),
+            mappings: Live::new(Mappings(self.config.mappings.clone())),
             // An observer caches nothing.
             cache_folder: PathBuf::new(),
             archive: None,

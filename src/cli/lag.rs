@@ -26,13 +26,16 @@ pub struct Lag {
     /// Print again every second
     #[arg(long)]
     watch: bool,
+    #[command(flatten)]
+    login: super::Login,
 }
 
 impl Lag {
     pub async fn run(self) -> Result<()> {
         let clear = if self.watch && !self.json && std::io::stdout().is_terminal() { CLEAR_SCREEN } else { "" };
         loop {
-            let mut rows: Vec<Row> = client::call(&self.http, Method::GET, "/lag.json", &()).await?;
+            let mut rows: Vec<Row> =
+                client::call(&self.login.dialer()?, &self.http, Method::GET, "/lag.json", &()).await?;
             sort_by_age(&mut rows);
             let text = if self.json { serde_json::json!(rows).to_string() + "\n" } else { as_table(&rows) };
             // A reader that has gone, as in a pipe to `head`, is no error.

@@ -8,9 +8,10 @@ mod table;
 
 use std::io::{IsTerminal, Write};
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{Args, Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
@@ -18,6 +19,7 @@ use self::checkpoints::Checkpoints;
 use self::lag::Lag;
 use self::monitor::Monitor;
 use self::serve::Serve;
+use crate::dial::{Dialer, LoginConfig};
 use crate::error::{Error, Result};
 
 /// The SDK's own warnings repeat what shardgate reports with more context.
@@ -72,11 +74,27 @@ pub async fn main() -> ExitCode {
 
 /// Listens from now on, and is ready at the first SIGINT or SIGTERM.
 fn stop_signal() -> Result<impl Future<Output = ()>> {
-    let listen = |kind| signal(kind).map_err(|error| Error::Failed(format!("cannot handle signals: {error}")));
-    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    let (mut interrupt, mut terminate) = (listen_for(SignalKind::interrupt())?, listen_for(SignalKind::terminate())?);
     Ok(async move {
         tokio::select! { _ = interrupt.recv() => (), _ = terminate.recv() => () }
     })
+}
+
+fn listen_for(kind: SignalKind) -> Result<tokio::signal::unix::Signal> {
+    signal(kind).map_err(|error| Error::Failed(format!("cannot handle signals: {error}")))
+}
+
+#[derive(Debug, Args)]
+struct Login {
+    /// A YAML file that says how to log in: `tls`, `user` and `password`
+    #[arg(long, env = "SHARDGATE_LOGIN", value_name = "FILE")]
+    login: Option<PathBuf>,
+}
+
+impl Login {
+    fn dialer(&self) -> Result<Dialer> {
+        Dialer::new(&LoginConfig::load(self.login.as_deref())?)
+    }
 }
 
 fn announce(protocol: &str, address: SocketAddr) {

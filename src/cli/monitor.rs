@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use clap::Args;
 
 use super::{announce, stop_signal};
+use crate::access::Access;
 use crate::aws;
 use crate::clock::Clock;
 use crate::config::{BackendConfig, Config};
@@ -36,7 +37,7 @@ impl Monitor {
             ));
         };
         let (stop, clock, tasks) = (stop_signal()?, Clock::default(), Tasks::default());
-        let listener = Listener::bind(self.http.as_ref().unwrap_or(&config.http), config.allow_anonymous).await?;
+        let listener = Listener::bind(self.http.as_ref().unwrap_or(&config.http), config.may_be_public()).await?;
         let kinesis = backend.client(&aws::load_config(backend.region.as_deref()).await?, &clock);
         let (applications, mappings) = (kcl_applications(&config).await?, Mappings(config.mappings.clone()));
         for application in &applications {
@@ -47,7 +48,9 @@ impl Monitor {
         }
         announce("http", listener.address);
         let site = Site::new(Lag::start(None, applications, clock, &tasks), config.max_series);
-        http::serve(listener, Arc::new(OnceLock::from(Arc::new(site))), &tasks);
+        let access = Access::open(&config.access, config.data_dir.unwrap_or_default().join("tls"))?;
+        tasks.spawn(access.clone().keep_renewing());
+        http::serve(listener, access, Arc::new(OnceLock::from(Arc::new(site))), &tasks);
         stop.await;
         Ok(())
     }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use clap::builder::BoolishValueParser;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::SignalKind;
 
 use super::{announce, stop_signal};
 use crate::clock::Clock;
@@ -15,7 +16,7 @@ use crate::server::Server;
 use crate::topics::{Mapping, Mappings, check_name};
 
 /// Flags override SHARDGATE_* variables, which override the config file.
-#[derive(Debug, Args)]
+#[derive(Debug, Clone, Args)]
 pub struct Serve {
     /// A YAML file with the backend and the topic mappings
     #[arg(long, env = "SHARDGATE_CONFIG", value_name = "FILE")]
@@ -44,7 +45,7 @@ pub struct Serve {
     /// The address that Kafka clients are told [default: the one they reached]
     #[arg(long, env = "SHARDGATE_ADVERTISE", value_name = "HOST:PORT")]
     advertise: Option<HostPort>,
-    /// Allow listening beyond loopback, although nobody is authenticated
+    /// Allow listening beyond loopback, although clients need not log in
     #[arg(long, env = "SHARDGATE_ALLOW_ANONYMOUS", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", value_parser = BoolishValueParser::new())]
     allow_anonymous: Option<bool>,
     /// Enforce AWS's quotas on the Kinesis API, to rehearse production
@@ -54,12 +55,12 @@ pub struct Serve {
 
 impl Serve {
     pub async fn run(self) -> Result<()> {
-        let config = self.into_config()?;
+        let config = self.clone().into_config()?;
         // Many systems start processes with room for only 1,024 connections, and let them ask for more.
         let files = getrlimit(Resource::Nofile);
         let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
 
-        let mut stop = std::pin::pin!(stop_signal()?);
+        let (mut stop, mut hangup) = (std::pin::pin!(stop_signal()?), super::listen_for(SignalKind::hangup())?);
         let server = tokio::select! {
             server = Server::start(config, Clock::default()) => server?,
             () = &mut stop => return Ok(()),
@@ -67,11 +68,12 @@ impl Serve {
         server.kafka.iter().for_each(|&address| announce("kafka", address));
         server.kinesis.inspect(|&address| announce("kinesis", address));
         announce("http", server.http);
-        let outcome = tokio::select! {
-            () = stop => Ok(()),
-            error = server.failure() => Err(error),
-        };
-        outcome.and(server.stop().await)
+        loop {
+            tokio::select! {
+            () = &mut stop => return server.stop().await,
+            _ = hangup.recv() => server.reload(self.clone().into_config()),
+            }
+        }
     }
 
     fn into_config(self) -> Result<Config> {

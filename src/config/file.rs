@@ -5,11 +5,13 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
-use super::values::{Boolean, Count, Endpoint, Interval};
-use super::yaml::{Checked, Choice, OneOrMore, Parsed, Section};
+use super::access::{Tls, User};
+use super::values::{Count, Endpoint, Flag, Interval};
+use super::yaml::{Checked, Choice, Names, OneOrMore, Parsed, Section};
 use super::{BackendConfig, Config, DEFAULT_STATE_TABLE, KafkaListener, KinesisConfig, StateConfig};
+use crate::access::AccessConfig;
 use crate::backend::kinesis::ReadMode;
 use crate::format::plain::Plain;
 use crate::format::{Format, Packing};
@@ -17,7 +19,6 @@ use crate::lag::kcl::KclConfig;
 use crate::net::HostPort;
 use crate::objects::{Location, ObjectsConfig};
 use crate::rehearsal::{Faults, RehearsalConfig};
-use crate::tls::TlsConfig;
 use crate::topics::settings::Settings;
 use crate::topics::{Mapping, Start, check_name};
 
@@ -36,6 +37,10 @@ pub(super) struct File {
     default_partitions: Option<Parsed<Count>>,
     max_hold: Option<Parsed<Interval>>,
     tls: Option<Checked<Tls>>,
+    #[serde(default, deserialize_with = "even_if_empty")]
+    users: Option<Vec<Checked<User>>>,
+    audit_log: Option<PathBuf>,
+    allowed_hosts: Option<Names>,
     backend: Option<Checked<Backend>>,
     archive: Option<Checked<Archive>>,
     rehearsal: Option<Checked<Rehearsal>>,
@@ -66,6 +71,7 @@ struct Listen {
     kafka: Option<OneOrMore<Listener>>,
     kinesis: Option<Parsed<HostPort>>,
     http: Option<Parsed<HostPort>>,
+    peer: Option<Checked<Listener>>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -74,14 +80,6 @@ struct Archive {
     to: Parsed<Location>,
     region: Option<String>,
     endpoint: Option<Parsed<Endpoint>>,
-}
-
-/// With neither key, the certificate is self-signed.
-#[derive(Debug, Default, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Tls {
-    certificate: Option<PathBuf>,
-    key: Option<PathBuf>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -132,6 +130,7 @@ struct Topic {
     transactions: Option<Flag>,
     start: Option<Parsed<Start>>,
     config: Option<Checked<TopicConfig>>,
+    kms_key: Option<String>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -160,8 +159,6 @@ enum FormatName {
     Plain,
 }
 
-type Flag = Parsed<Boolean>;
-
 impl File {
     pub(super) fn into_config(self) -> Config {
         let (defaults, listen) = (Config::default(), self.listen.unwrap_or_default().0);
@@ -173,10 +170,13 @@ impl File {
             kafka: listen.kafka.map_or(defaults.kafka, |listeners| listeners.0.into_iter().map(listener).collect()),
             http: listen.http.map_or(defaults.http, |address| address.0),
             kinesis: listen.kinesis.map(|address| address.0),
-            tls: self.tls.map(|Checked(tls)| match tls.certificate.zip(tls.key) {
-                Some((certificate, key)) => TlsConfig::Files { certificate, key },
-                None => TlsConfig::SelfSigned,
-            }),
+            peer: listen.peer.map(|peer| listener(peer.0)),
+            access: AccessConfig {
+                tls: self.tls.map(|tls| tls.0.into_config()),
+                users: self.users.into_iter().flatten().map(|user| user.0.into_config()).collect(),
+                audit_log: self.audit_log,
+                allowed_hosts: self.allowed_hosts.unwrap_or_default().0,
+            },
             max_hold: self.max_hold.map_or(defaults.max_hold, |interval| interval.0.0),
             rehearsal: self.rehearsal.map(|Checked(rehearsal)| RehearsalConfig {
                 aws_limits: rehearsal.aws_limits.is_some_and(|flag| flag.0.0),
@@ -220,6 +220,11 @@ impl Section for File {
         if let Some(Checked(kcl)) = self.kcl.iter().flatten().find(|kcl| !tables.insert(&kcl.0.table)) {
             return Err(format!("kcl: table '{}' is named twice", kcl.table));
         }
+        let is_local = self.backend.as_ref().is_none_or(|backend| !backend.0.is_kinesis());
+        if is_local && self.topics.iter().flatten().any(|topic| topic.0.kms_key.is_some()) {
+            return Err("`kms_key` needs `backend: {type: kinesis}`: the local store does not encrypt".into());
+        }
+        User::check_all(self.users.as_deref(), self.tls.as_ref().map(|tls| &tls.0))?;
         for (index, Checked(Topic { topic, stream, .. })) in self.topics.iter().flatten().enumerate() {
             if !topics.insert(topic) {
                 return Err(format!("topics[{index}]: topic '{topic}' is mapped twice"));
@@ -257,18 +262,6 @@ impl Section for Archive {
 
     fn from_text(text: &str) -> Option<Result<Self, String>> {
         Some(text.parse().map(|to| Self { to: Parsed(to), region: None, endpoint: None }))
-    }
-}
-
-impl Section for Tls {
-    const EXPECTED: &str = "self_signed, or the keys `certificate` and `key`";
-
-    fn check(&self) -> Result<(), String> {
-        self.certificate.as_ref().and(self.key.as_ref()).map(drop).ok_or_else(|| format!("expected {}", Self::EXPECTED))
-    }
-
-    fn from_text(text: &str) -> Option<Result<Self, String>> {
-        text.trim().eq_ignore_ascii_case("self_signed").then(|| Ok(Self::default()))
     }
 }
 
@@ -382,6 +375,7 @@ impl Topic {
             }),
             transactions: self.transactions.as_ref().is_some_and(|flag| flag.0.0),
             start: self.start.as_ref().map(|start| start.0).unwrap_or_default(),
+            kms_key: self.kms_key.clone(),
             config: self.config.as_ref().map(|config| config.0.0.clone()).unwrap_or_default(),
         }
     }
@@ -410,4 +404,9 @@ impl Section for TopicConfig {
     fn check(&self) -> Result<(), String> {
         Settings::new(self.0.clone()).map(drop).map_err(|error| error.to_string())
     }
+}
+
+/// A key with nothing under it still counts as given.
+fn even_if_empty<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<Vec<T>>, D::Error> {
+    Option::deserialize(deserializer).map(|list| Some(list.unwrap_or_default()))
 }

@@ -1,5 +1,6 @@
 //! What a server is started with, from a file or built in code.
 
+mod access;
 mod file;
 mod values;
 mod yaml;
@@ -8,18 +9,20 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use aws_config::SdkConfig;
+use serde::de::DeserializeOwned;
 
 use self::file::File;
-use self::yaml::Checked;
-use crate::aws::kinesis::Kinesis;
+use self::yaml::{Checked, Section};
+use crate::access::AccessConfig;
+use crate::aws::kinesis::{Kinesis, Sdk};
 use crate::backend::kinesis::{Options, ReadMode};
 use crate::clock::Clock;
+use crate::dial::LoginConfig;
 use crate::error::{AtPath, Error, Result};
 use crate::lag::kcl::KclConfig;
 use crate::net::HostPort;
 use crate::objects::ObjectsConfig;
 use crate::rehearsal::RehearsalConfig;
-use crate::tls::TlsConfig;
 use crate::topics::Mapping;
 
 pub const DEFAULT_KINESIS_PORT: u16 = 4567;
@@ -31,7 +34,9 @@ pub struct Config {
     /// Only the local backend serves the Kinesis API. None is the default address.
     pub kinesis: Option<HostPort>,
     pub http: HostPort,
-    pub tls: Option<TlsConfig>,
+    /// Where other gateways call this one. By default a free port beside the first Kafka listener.
+    pub peer: Option<KafkaListener>,
+    pub access: AccessConfig,
     /// For the Kafka listeners that have no address of their own to advertise.
     pub advertise: Option<HostPort>,
     pub allow_anonymous: bool,
@@ -85,7 +90,8 @@ impl Default for Config {
             kafka: vec![KafkaListener { address: loopback(9092), advertise: None }],
             kinesis: None,
             http: loopback(9308),
-            tls: None,
+            peer: None,
+            access: AccessConfig::default(),
             advertise: None,
             allow_anonymous: false,
             data_dir: Some("data".into()),
@@ -118,7 +124,7 @@ impl Default for KinesisConfig {
 
 impl KinesisConfig {
     pub fn client(&self, aws: &SdkConfig, clock: &Clock) -> Kinesis {
-        Kinesis::new(aws, self.endpoint.as_deref(), self.follows_clock.then(|| clock.clone()))
+        Sdk::connect(aws, self.endpoint.as_deref(), self.follows_clock.then(|| clock.clone()))
     }
 }
 
@@ -133,18 +139,37 @@ impl StateConfig {
 
 impl Config {
     pub fn load(path: &Path) -> Result<Self> {
-        Self::parse(&std::fs::read_to_string(path).at(path)?, &path.display().to_string())
+        load::<File>(path).map(File::into_config)
     }
 
     /// An error starts with `source` and the line.
     pub fn parse(text: &str, source: &str) -> Result<Self> {
-        let file: Option<Checked<File>> =
-            yaml_serde::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
-                let line = error.location().map_or(1, |location| location.line());
-                Error::InvalidSetting(format!("{source}:{line}: {error}"))
-            })?;
-        Ok(file.unwrap_or_default().0.into_config())
+        parse::<File>(text, source).map(File::into_config)
     }
+
+    /// Whether a listener may be beyond loopback.
+    pub fn may_be_public(&self) -> bool {
+        self.allow_anonymous || self.access.authenticates_all()
+    }
+}
+
+impl LoginConfig {
+    /// Without a file, the command connects with no TLS and no password.
+    pub fn load(path: Option<&Path>) -> Result<Self> {
+        path.map_or_else(|| Ok(Self::default()), |path| load::<access::Login>(path).map(access::Login::into_config))
+    }
+}
+
+fn load<T: Section + DeserializeOwned + Default>(path: &Path) -> Result<T> {
+    parse(&std::fs::read_to_string(path).at(path)?, &path.display().to_string())
+}
+
+fn parse<T: Section + DeserializeOwned + Default>(text: &str, source: &str) -> Result<T> {
+    let file: Option<Checked<T>> = yaml_serde::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
+        let line = error.location().map_or(1, |location| location.line());
+        Error::InvalidSetting(format!("{source}:{line}: {error}"))
+    })?;
+    Ok(file.unwrap_or_default().0)
 }
 
 pub fn loopback(port: u16) -> HostPort {

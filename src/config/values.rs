@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use aws_smithy_types::date_time::{DateTime, Format};
 
+use super::yaml::Parsed;
 use crate::topics::{MAX_PARTITIONS, Start};
 use crate::types::Timestamp;
 
@@ -78,3 +79,5 @@ impl FromStr for Start {
         }
     }
 }
+
+pub(super) type Flag = Parsed<Boolean>;

@@ -36,6 +36,28 @@ pub(super) struct OneOrMore<T>(pub(super) Vec<T>);
 #[derive(Debug, Clone)]
 pub(super) struct Parsed<T>(pub(super) T);
 
+/// One name, or a list of them.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(from = "OneOrMore<Name>")]
+pub(super) struct Names(pub(super) Vec<String>);
+
+#[derive(Deserialize)]
+struct Name(String);
+
+impl Section for Name {
+    const EXPECTED: &str = "a name, or a list of names";
+
+    fn from_text(text: &str) -> Option<Result<Self, String>> {
+        Some(Ok(Self(text.into())))
+    }
+}
+
+impl From<OneOrMore<Name>> for Names {
+    fn from(names: OneOrMore<Name>) -> Self {
+        Self(names.0.into_iter().map(|name| name.0).collect())
+    }
+}
+
 /// One of an enum's names.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Choice<T>(pub(super) T);
@@ -87,6 +109,18 @@ impl<'de, T: Section + Deserialize<'de>> Visitor<'de> for Sections<T> {
     fn visit_str<E: Error>(self, text: &str) -> Result<Vec<T>, E> {
         let section = T::from_text(text).ok_or_else(|| E::custom(format!("expected {}, not '{text}'", T::EXPECTED)))?;
         Ok(vec![section.map_err(E::custom)?])
+    }
+
+    fn visit_bool<E: Error>(self, value: bool) -> Result<Vec<T>, E> {
+        self.visit_str(&value.to_string())
+    }
+
+    fn visit_u64<E: Error>(self, value: u64) -> Result<Vec<T>, E> {
+        self.visit_str(&value.to_string())
+    }
+
+    fn visit_f64<E: Error>(self, value: f64) -> Result<Vec<T>, E> {
+        self.visit_str(&value.to_string())
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Vec<T>, A::Error> {

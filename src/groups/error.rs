@@ -1,8 +1,10 @@
 //! Why a group refused a request.
 
+use serde::{Deserialize, Serialize};
+
 use crate::error::Error;
 
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum GroupError {
     #[error("the group id is empty or too long")]
     InvalidId,

@@ -8,7 +8,7 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, timeout_at};
 
 use super::classic::{ClassicGroup, Joined, Membership, Reply, Synced, Waiter};
-use super::consumer::{ConsumerGroup, Partitions};
+use super::consumer::ConsumerGroup;
 use super::holds::Hold;
 use super::saved::{CommitChange, Commits, GroupRecord, Saved};
 use super::{GroupError, Identity, TopicPartition};
@@ -31,8 +31,6 @@ pub(super) struct Inner {
     pub(super) classic: ClassicGroup,
     /// While this is set, the classic group is empty.
     pub(super) consumers: Option<ConsumerGroup>,
-    /// By transactional id, the partitions whose commits wait for it.
-    pub(super) staged: HashMap<String, Partitions>,
     /// Only what is durable.
     pub(super) commits: Commits,
     pub(super) hold: Hold,
@@ -101,11 +99,7 @@ impl Inner {
     }
 
     fn is_unused(&self) -> bool {
-        self.classic.is_vacant()
-            && self.member_count() == 0
-            && self.commits.is_empty()
-            && self.staged.is_empty()
-            && self.work.is_empty()
+        self.classic.is_vacant() && self.member_count() == 0 && self.commits.is_empty() && self.work.is_empty()
     }
 }
 

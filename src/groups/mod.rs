@@ -12,8 +12,8 @@ mod staged;
 use std::sync::Arc;
 use std::time::Instant;
 
+use async_trait::async_trait;
 use dashmap::{DashMap, DashSet};
-use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::oneshot;
 
 pub use self::classic::Identity;
@@ -23,15 +23,15 @@ use self::group::{Answer, Group, Inner, Work};
 pub use self::holds::{TopicPartition, inherited_start};
 pub use self::saved::{Commit, CommitChange, Commits, Saved};
 use self::saved::{GROUPS, GroupRecord};
+pub use self::staged::{Apply, CheckCommitter, Committer};
+use crate::cluster::{Holding, Holdings, Tenant};
 use crate::error::Error;
-use crate::state::{Item, State};
-use crate::tasks::Tasks;
+use crate::state::Item;
 use crate::types::TopicId;
 
 /// DynamoDB allows 1,024 bytes in the key that holds a group id.
 const MAX_ID_BYTES: usize = 1000;
 const MAX_GROUPS: usize = 100_000;
-const CONCURRENT_LOADS: usize = 32;
 
 type Result<T, E = GroupError> = std::result::Result<T, E>;
 
@@ -39,10 +39,7 @@ pub struct Groups {
     table: Arc<DashMap<String, Arc<Group>>>,
     /// The groups that may have partitions held back.
     holding: DashSet<String>,
-    state: State,
-    /// Whether other processes can write to the state store.
-    is_shared: bool,
-    tasks: Tasks,
+    holdings: Holdings,
 }
 
 /// A request that has its place in the group's order, and whose answer is still to come.
@@ -67,31 +64,32 @@ pub struct Standing {
 
 impl<T> Pending<T> {
     pub async fn wait(self) -> Result<T> {
-        self.0?.await.unwrap_or_else(|_| Err(Error::Unavailable("shardgate is stopping".into()).into()))
+        self.0?.await.unwrap_or_else(|_| Err(Error::Elsewhere.into()))
     }
 }
 
 impl Groups {
-    pub async fn load(state: State, is_shared: bool, tasks: Tasks) -> Result<Self, Error> {
-        let groups = Self { table: Arc::default(), holding: DashSet::new(), state, is_shared, tasks };
-        let load = async |(id, record): (String, Item<GroupRecord>)| {
-            let saved = Saved::load(groups.state.clone(), id.clone()).await?;
-            let inner = Inner::restore(record.value, saved.commits(), now());
-            if !inner.held().is_empty() {
-                groups.holding.insert(id.clone());
-            }
-            groups.table.insert(id.clone(), groups.start(id, inner, saved));
-            Ok::<_, Error>(())
-        };
-        let records = groups.state.load_all(GROUPS).await?;
-        stream::iter(records).map(load).buffer_unordered(CONCURRENT_LOADS).try_collect::<()>().await?;
-        Ok(groups)
+    pub async fn load(holdings: Holdings) -> Result<Arc<Self>, Error> {
+        let groups = Arc::new(Self { table: Arc::default(), holding: DashSet::new(), holdings });
+        groups.answer_transactions();
+        Holdings::start(&groups).await.map(|()| groups)
     }
 
-    /// While a group has no members, `shardgate checkpoints import` may write its commits. This takes them in.
+    /// Refuses unless this gateway is the group's coordinator.
+    pub fn check_coordinator(&self, id: &str) -> Result<()> {
+        Ok(self.holdings.of(id).map(drop)?)
+    }
+
+    pub fn check_loaded(&self) -> Result<(), Error> {
+        self.holdings.check_loaded()
+    }
+
+    /// Makes sure that memory has the latest commits: that no other gateway has taken the group over, and that
+    /// `shardgate checkpoints import` has not written to it while it had no members.
     pub async fn refresh(&self, id: &str) -> Result<()> {
-        if !self.is_shared || self.has_members(id) {
-            return Ok(());
+        let holding = self.holdings.of(id)?;
+        if !self.holdings.cluster.is_shared() || self.has_members(id) {
+            return Ok(holding.confirm().await?);
         }
         let reload = |_: &Group, inner: &mut Inner, answer| {
             inner.work.push_back(Work::Reload(answer));
@@ -263,10 +261,11 @@ impl Groups {
         missing: GroupError,
         act: impl FnOnce(&Group, &mut Inner) -> Result<T>,
     ) -> Result<T> {
+        let holding = self.holdings.of(id)?;
         loop {
             let group = match self.find(id) {
                 Some(group) => group,
-                None if may_create => self.create(id)?,
+                None if may_create => self.create(id, &holding)?,
                 None => return Err(missing),
             };
             let mut inner = group.inner.lock();
@@ -282,22 +281,45 @@ impl Groups {
         }
     }
 
-    fn create(&self, id: &str) -> Result<Arc<Group>> {
+    fn create(&self, id: &str, holding: &Holding) -> Result<Arc<Group>> {
         if id.len() > MAX_ID_BYTES {
             return Err(GroupError::InvalidId);
         }
         if self.table.len() >= MAX_GROUPS {
             return Err(GroupError::Full);
         }
-        let start = || self.start(id.into(), Inner::default(), Saved::new(self.state.clone(), id.into()));
+        let start = || self.start(id.into(), Inner::default(), Saved::new(holding.state.clone(), id.into()), holding);
         Ok(self.table.entry(id.into()).or_insert_with(start).clone())
     }
 
-    fn start(&self, id: String, inner: Inner, saved: Saved) -> Arc<Group> {
+    fn start(&self, id: String, inner: Inner, saved: Saved, holding: &Holding) -> Arc<Group> {
         let (group, table) = (Arc::new(Group::new(inner)), self.table.clone());
         let driven = group.clone();
-        self.tasks.spawn(async move { driven.run(saved, || drop(table.remove(&id))).await });
+        holding.tasks.spawn(async move { driven.run(saved, || drop(table.remove(&id))).await });
         group
+    }
+}
+
+#[async_trait]
+impl Tenant for Groups {
+    const SPACE: &'static str = GROUPS;
+
+    fn holdings(&self) -> &Holdings {
+        &self.holdings
+    }
+
+    fn evict(&self, is_lost: &dyn Fn(&str) -> bool) {
+        self.table.retain(|id, _| !is_lost(id));
+    }
+
+    async fn restore(self: Arc<Self>, id: String, item: Item, holding: Arc<Holding>) -> Result<(), Error> {
+        let saved = Saved::load(holding.state.clone(), id.clone()).await?;
+        let inner = Inner::restore(item.decode::<GroupRecord>()?.value, saved.commits(), now());
+        if !inner.held().is_empty() {
+            self.holding.insert(id.clone());
+        }
+        self.table.insert(id.clone(), self.start(id, inner, saved, &holding));
+        Ok(())
     }
 }
 

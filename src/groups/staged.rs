@@ -1,50 +1,73 @@
-//! Commits that wait for their transaction. The transaction keeps them, and the group only knows where they are.
+//! What a transaction's coordinator, which may be another gateway, asks of a group's.
 
-use std::collections::BTreeSet;
+use serde::{Deserialize, Serialize};
 
-use super::group::Work;
-use super::{CommitChange, Commits, GroupError, Groups, Identity, Pending, Result, TopicPartition, now};
+use super::{Arc, Commits, GroupError, Groups, Identity, Pending, Result, TopicPartition, Work, now};
+use crate::cluster::Call;
+
+/// The owned form of an [`Identity`].
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Committer {
+    pub member_id: String,
+    pub instance_id: Option<String>,
+    pub generation: i32,
+}
+
+/// Whether a member may commit these partitions in a transaction.
+#[derive(Serialize, Deserialize)]
+pub struct CheckCommitter {
+    pub group: String,
+    pub committer: Committer,
+    pub partitions: Vec<TopicPartition>,
+}
+
+/// Saves the commits of a committed transaction.
+#[derive(Serialize, Deserialize)]
+pub struct Apply {
+    pub group: String,
+    pub commits: Commits,
+}
+
+impl Call for CheckCommitter {
+    const NAME: &'static str = "check-committer";
+    type Reply = Result<()>;
+}
+
+impl Call for Apply {
+    const NAME: &'static str = "apply-commits";
+    type Reply = Result<()>;
+}
 
 impl Groups {
-    /// Checking the member and marking the partitions are one step, so no new owner can read the old commit between.
-    pub fn stage(&self, id: &str, transaction: &str, identity: Identity<'_>, commits: &Commits) -> Result<()> {
-        let is_outsider = identity.generation < 0 && identity.member_id.is_empty() && identity.instance_id.is_none();
-        self.with(id, identity.generation < 0, GroupError::NotFound, |_, inner| {
-            match inner.check_commit(now(), identity, commits.keys()) {
+    pub(super) fn answer_transactions(self: &Arc<Self>) {
+        self.holdings.cluster.answer(self, |groups: Arc<Self>, call| async move { groups.check_committer(&call) });
+        self.holdings.cluster.answer(self, |groups: Arc<Self>, call| async move { groups.apply(call).wait().await });
+    }
+
+    fn check_committer(&self, CheckCommitter { group, committer, partitions }: &CheckCommitter) -> Result<()> {
+        let Committer { member_id, instance_id, generation } = committer;
+        let identity = Identity { member_id, instance_id: instance_id.as_deref(), generation: *generation };
+        let is_outsider = *generation < 0 && member_id.is_empty() && instance_id.is_none();
+        self.with(group, *generation < 0, GroupError::NotFound, |_, inner| {
+            match inner.check_commit(now(), identity, partitions.iter()) {
                 Ok(()) | Err(GroupError::RebalanceInProgress) => {}
                 // Producers from before Kafka 2.5 cannot say which member they commit for.
                 Err(_) if is_outsider => {}
                 Err(error) => return Err(error),
             }
             inner.exists = true;
-            inner.staged.entry(transaction.into()).or_default().extend(commits.keys());
             Ok(())
         })
     }
 
-    /// Sets what the transaction has staged, to nothing once it is over.
-    pub fn restage(&self, id: &str, transaction: &str, commits: &Commits) {
-        // It fails only where there is no group, and either nothing to stage or no room for one.
-        let _ = self.with(id, !commits.is_empty(), GroupError::NotFound, |_, inner| {
+    fn apply(&self, Apply { group, commits }: Apply) -> Pending<()> {
+        self.request(&group, true, GroupError::NotFound, |_, inner, answer| {
             inner.exists = true;
-            match commits.is_empty() {
-                true => inner.staged.remove(transaction),
-                false => inner.staged.insert(transaction.into(), commits.keys().copied().collect()),
-            };
-            Ok(())
-        });
-    }
-
-    pub fn commit_staged(&self, id: &str, changes: Vec<CommitChange>) -> Pending<()> {
-        self.request(id, true, GroupError::NotFound, |_, inner, answer| {
-            inner.exists = true;
-            inner.work.push_back(Work::Commit(changes, answer));
+            inner.work.push_back(Work::Commit(
+                commits.into_iter().map(|(key, commit)| (key, Some(commit))).collect(),
+                answer,
+            ));
             Ok(())
         })
-    }
-
-    /// Ask before reading the commits: a transaction's partitions stay unstable until its commits can be read.
-    pub fn unstable(&self, id: &str) -> BTreeSet<TopicPartition> {
-        self.find(id).map(|group| group.inner.lock().staged.values().flatten().copied().collect()).unwrap_or_default()
     }
 }

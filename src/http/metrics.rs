@@ -6,10 +6,12 @@ use std::sync::Arc;
 
 use prometheus::TextEncoder;
 
-use super::Site;
+use super::Scene;
 use super::exposition::{Exposition, Labels};
+use crate::access::{Caller, Resource, Right};
 use crate::broker::Broker;
 use crate::checkpoints::ConsumerKind;
+use crate::cluster::{Cluster, Slot};
 use crate::lag::{Row, roll_up};
 use crate::topics::{ShardView, StreamView, Topic};
 use crate::types::Timestamp;
@@ -17,19 +19,21 @@ use crate::types::Timestamp;
 /// About what a row of lag costs, with kafka_exporter's two.
 const SERIES_PER_ROW: usize = 6;
 
-pub(super) fn render(site: &Site) -> String {
+pub(super) fn render(scene: &Scene) -> String {
+    let Scene { site, rows, caller } = scene;
     let mut out = Exposition { room: site.max_series, ..Exposition::default() };
-    let rows = site.lag.snapshot();
-    let rolled = (rows.len() * SERIES_PER_ROW > site.max_series).then(|| roll_up(&rows));
-    lag(&mut out, rolled.as_deref().unwrap_or(&rows));
+
+    let rolled = (rows.len() * SERIES_PER_ROW > site.max_series).then(|| roll_up(rows));
+    lag(&mut out, rolled.as_deref().unwrap_or(rows));
     if let Some(broker) = &site.broker {
         let topics: Vec<_> =
-            broker.topics.catalog.all().into_iter().map(|topic| (topic.store.stream(), topic)).collect();
-        topic_totals(&mut out, &topics);
-        group_totals(&mut out, broker, &rows);
+            scene.topics().into_iter().map(|topic| (held_part(&topic, &broker.cluster), topic)).collect();
+        topic_totals(&mut out, &topics, &broker.cluster);
+        group_totals(&mut out, broker, caller, rows);
         shards(&mut out, &topics);
-        group_partitions(&mut out, if rolled.is_some() { &[] } else { &rows });
-        partitions(&mut out, &topics, broker.clock.now());
+        group_partitions(&mut out, if rolled.is_some() { &[] } else { rows });
+        let node = broker.cluster.node().map_or(-1, |node| node.0);
+        partitions(&mut out, &topics, node, broker.clock.now());
         if let Ok(disk) = rustix::fs::statvfs(&broker.data_dir) {
             out.gauge(
                 "shardgate_disk_free_bytes",
@@ -38,9 +42,9 @@ pub(super) fn render(site: &Site) -> String {
             );
             out.gauge("shardgate_disk_size_bytes", "Size of the data folder's disk.", disk.f_blocks * disk.f_frsize);
         }
-        out.gauge("kafka_brokers", "Brokers in the cluster.", 1);
+        out.gauge("kafka_brokers", "Brokers in the cluster.", broker.cluster.view().members.len());
         out.room += 1;
-        let address = Labels::default().with("id", "1").with("address", &site.kafka_address);
+        let address = Labels::default().with("id", &node.to_string()).with("address", &site.kafka_address);
         out.family("kafka_broker_info", "The broker's id and address.", [(&address, 1)]);
     }
     if let Some((used, limit)) = site.gateway.as_ref().map(|gateway| gateway.cache_use()) {
@@ -55,6 +59,13 @@ pub(super) fn render(site: &Site) -> String {
     out.gauge("shardgate_dropped_series", "Series left out of this scrape by metrics.max_series.", out.dropped);
     TextEncoder::new().encode_utf8(&prometheus::gather(), &mut out.text).expect("the registered metrics are valid");
     out.text
+}
+
+/// The topic's stream, with only the shards that this gateway holds.
+fn held_part(topic: &Topic, cluster: &Cluster) -> StreamView {
+    let mut stream = topic.store.stream();
+    stream.shards.retain(|shard| cluster.tenure(Slot::of_shard(&topic.name, shard.id)).is_some());
+    stream
 }
 
 fn labelled<'a, T>(items: impl IntoIterator<Item = T>, labels: impl Fn(&T) -> Labels + 'a) -> Vec<(Labels, T)> {
@@ -102,7 +113,8 @@ fn lag(out: &mut Exposition, rows: &[Row]) {
     out.family("shardgate_lag_unknown", "Lag that is not known, and so has no series.", each(&unknown, |()| Some(1)));
 }
 
-fn topic_totals(out: &mut Exposition, topics: &[(StreamView, Arc<Topic>)]) {
+fn topic_totals(out: &mut Exposition, topics: &[(StreamView, Arc<Topic>)], cluster: &Cluster) {
+    let stewarded = |topic: &&Arc<Topic>| cluster.tenure(Slot::of(&topic.name)).map(drop);
     let topics = labelled(topics.iter().map(|(_, topic)| topic), |topic| of_topic(&topic.name));
     let stored = |topic: &&Arc<Topic>| {
         Some(topic.partition_ids().map(|partition| topic.store.size_bytes(partition)).sum::<u64>())
@@ -110,17 +122,25 @@ fn topic_totals(out: &mut Exposition, topics: &[(StreamView, Arc<Topic>)]) {
     out.family(
         "shardgate_topic_retention_seconds",
         "How long records are served.",
-        each(&topics, |topic| Some(topic.store.retention()?.as_secs_f64())),
+        each(&topics, |topic| stewarded(topic).and(topic.store.retention()).map(|kept| kept.as_secs_f64())),
     );
-    out.family("shardgate_topic_stored_bytes", "Size of the retained records.", each(&topics, stored));
-    out.family("kafka_topic_partitions", "Partitions of the topic.", each(&topics, |topic| Some(topic.partitions)));
+    out.family(
+        "shardgate_topic_stored_bytes",
+        "Size of the retained records of the partitions that this process leads.",
+        each(&topics, stored),
+    );
+    out.family(
+        "kafka_topic_partitions",
+        "Partitions of the topic.",
+        each(&topics, |topic| stewarded(topic).map(|()| topic.partitions)),
+    );
 }
 
 fn of_group(row: &Row) -> Labels {
     Labels::default().with("consumergroup", &row.consumer).with("topic", &row.topic)
 }
 
-fn group_totals(out: &mut Exposition, broker: &Broker, rows: &[Row]) {
+fn group_totals(out: &mut Exposition, broker: &Broker, caller: &Caller, rows: &[Row]) {
     let by_topic = rows.chunk_by(Row::is_of_same_consumer_and_topic).filter(|rows| rows[0].kind == ConsumerKind::Group);
     let by_topic = labelled(by_topic, |rows| of_group(&rows[0]));
     let sum = |value: fn(&Row) -> Option<i64>| {
@@ -132,7 +152,10 @@ fn group_totals(out: &mut Exposition, broker: &Broker, rows: &[Row]) {
         "Sum of the committed offsets.",
         sum(|row| Some(row.offset?.0)),
     );
-    let groups = labelled(broker.groups.list(), |group| Labels::default().with("consumergroup", &group.id));
+    let groups = labelled(
+        broker.groups.list().into_iter().filter(|group| caller.may(Right::Describe, Resource::Group(&group.id))),
+        |group| Labels::default().with("consumergroup", &group.id),
+    );
     out.family("kafka_consumergroup_members", "Members of the group.", each(&groups, |group| Some(group.members)));
 }
 
@@ -211,7 +234,7 @@ fn shards(out: &mut Exposition, topics: &[(StreamView, Arc<Topic>)]) {
     );
 }
 
-fn partitions(out: &mut Exposition, topics: &[(StreamView, Arc<Topic>)], now: Timestamp) {
+fn partitions(out: &mut Exposition, topics: &[(StreamView, Arc<Topic>)], node: i32, now: Timestamp) {
     let (mut placed, mut bounds) = (Vec::new(), Vec::new());
     for (stream, topic) in topics {
         let labels = |partition: &dyn ToString| of_topic(&topic.name).with("partition", &partition.to_string());
@@ -223,7 +246,12 @@ fn partitions(out: &mut Exposition, topics: &[(StreamView, Arc<Topic>)], now: Ti
                     .map(|id| (labels(id).with("stream", &stream.name).with("shard", &shard.id.to_string()), ())),
             );
         }
-        bounds.extend(topic.partition_ids().map(|id| (labels(&id), topic.store.known_bounds(id))));
+        bounds.extend(
+            topic
+                .partition_ids()
+                .filter(|&id| topic.store.leadership(id).is_ok())
+                .map(|id| (labels(&id), topic.store.known_bounds(id))),
+        );
     }
     out.family(
         "shardgate_open_transaction_age_seconds",
@@ -241,9 +269,9 @@ fn partitions(out: &mut Exposition, topics: &[(StreamView, Arc<Topic>)], now: Ti
         "The log start.",
         each(&bounds, |bounds| Some(bounds.as_ref()?.start)),
     );
-    // There is one broker, which is every partition's leader and only replica.
+    // A partition's leader is its only replica.
     for (name, value) in [
-        ("leader", 1),
+        ("leader", node),
         ("replicas", 1),
         ("in_sync_replica", 1),
         ("leader_is_preferred", 1),
@@ -251,7 +279,7 @@ fn partitions(out: &mut Exposition, topics: &[(StreamView, Arc<Topic>)], now: Ti
     ] {
         out.family(
             &format!("kafka_topic_partition_{name}"),
-            "As kafka_exporter reports it for a single broker.",
+            "As kafka_exporter reports it for a single replica.",
             each(&bounds, |_| Some(value)),
         );
     }

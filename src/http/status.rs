@@ -4,8 +4,9 @@ use hyper::StatusCode;
 use hyper::header::{CONTENT_SECURITY_POLICY, HeaderValue};
 use serde_json::{Value, json};
 
-use super::{Reply, Site, reply};
-use crate::lag::{HISTORY_INTERVAL, MAX_HISTORIES};
+use super::{Reply, Scene, reply};
+use crate::access::{Resource, Right};
+use crate::lag::{HISTORY_INTERVAL, MAX_HISTORIES, rank};
 use crate::layout::HashKey;
 use crate::topics::{ShardView, Topic};
 
@@ -29,15 +30,15 @@ pub(super) fn file(path: &str) -> Option<Reply> {
     Some(reply)
 }
 
-pub(super) fn data(site: &Site) -> Value {
-    let ranking = site.lag.ranking();
+pub(super) fn data(scene: &Scene) -> Value {
+    let (site, ranking) = (&scene.site, rank(&scene.rows));
     let consumers =
         ranking.iter().take(MAX_HISTORIES).map(|row| json!({"lag": row, "history": site.lag.history_of(row)}));
-    let topics = site.broker.as_ref().map(|broker| broker.topics.catalog.all()).unwrap_or_default();
+    let topics = scene.topics();
     json!({
         "version": env!("CARGO_PKG_VERSION"),
         "role": if site.gateway.is_some() { "Kinesis backend" } else if site.broker.is_some() { "local backend" } else { "monitor" },
-        "obstacles": site.obstacles(),
+        "obstacles": if scene.caller.may(Right::Describe, Resource::Server) { site.obstacles() } else { Vec::new() },
         "history_interval_seconds": HISTORY_INTERVAL.as_secs(),
         "consumer_count": ranking.len(),
         "consumers": consumers.collect::<Value>(),

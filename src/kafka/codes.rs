@@ -78,7 +78,7 @@ impl From<Error> for Refusal {
             Error::OutsideTransaction => Code::InvalidTxnState,
             Error::Denied(_) => Code::TopicAuthorizationFailed,
             // Every client retries this one, in every API that names a partition.
-            Error::Unavailable(_) | Error::Conflict => Code::NotLeaderOrFollower,
+            Error::Unavailable(_) | Error::Elsewhere | Error::Conflict => Code::NotLeaderOrFollower,
             Error::TimedOut(_) => Code::RequestTimedOut,
             Error::Disk(_) => Code::KafkaStorageError,
             Error::Unreadable(_) | Error::Failed(_) => Code::UnknownServerError,
@@ -118,6 +118,7 @@ impl From<GroupError> for Refusal {
             GroupError::Full => Code::GroupMaxSizeReached,
             GroupError::Store(Error::Denied(_)) => Code::GroupAuthorizationFailed,
             GroupError::Store(Error::Failed(_) | Error::Unreadable(_)) => Code::UnknownServerError,
+            GroupError::Store(Error::Elsewhere) => Code::NotCoordinator,
             GroupError::Store(_) => Code::CoordinatorNotAvailable,
         };
         Self::new(code, error)
@@ -134,6 +135,11 @@ impl From<TransactionError> for Refusal {
             TransactionError::InvalidState => Code::InvalidTxnState,
             TransactionError::NotAdded => Code::TransactionAbortable,
             TransactionError::Busy => Code::ConcurrentTransactions,
+            // The client would look for the group's coordinator again, and that is not what is missing.
+            TransactionError::Group(GroupError::Store(error)) if error.is_transient() => {
+                Code::CoordinatorLoadInProgress
+            }
+            TransactionError::Store(Error::Elsewhere) => Code::NotCoordinator,
             TransactionError::Group(error) => return error.clone().into(),
             TransactionError::Store(Error::Denied(_)) => Code::TransactionalIdAuthorizationFailed,
             TransactionError::Store(Error::Failed(_) | Error::Unreadable(_)) => Code::UnknownServerError,
@@ -146,7 +152,9 @@ impl From<TransactionError> for Refusal {
 /// Waits for a change to a topic, which goes on if the time runs out.
 pub async fn within<T>(deadline: Instant, change: impl Future<Output = Result<T, Error>>) -> Outcome<T> {
     match timeout_at(deadline, change).await {
-        Ok(Err(error)) if error.is_transient() => Err(Refusal::new(Code::RequestTimedOut, error)),
+        Ok(Err(error)) if error.is_transient() && error != Error::Elsewhere => {
+            Err(Refusal::new(Code::RequestTimedOut, error))
+        }
         Ok(result) => Ok(result?),
         Err(_) => Err(Refusal::new(Code::RequestTimedOut, "the change is still under way")),
     }

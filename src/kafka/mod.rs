@@ -1,54 +1,68 @@
 //! The Kafka front end.
 
 mod api;
+pub mod client;
 mod codes;
 mod connection;
 mod frames;
+mod rights;
+mod sasl;
 mod wire;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
-use kafka_protocol::messages::BrokerId;
-use kafka_protocol::protocol::StrBytes;
+use parking_lot::{Mutex, RwLock};
 
 use self::api::FetchSessions;
 pub use self::api::SUPPORTED;
+use crate::access::Caller;
 use crate::broker::Broker;
+use crate::dial::Duplex;
 use crate::net::{HostPort, Listener};
 use crate::tasks::Tasks;
 use crate::topics::Pipeline;
 
-const NODE: BrokerId = BrokerId(1);
+/// One listener.
+pub struct Port {
+    broker: Arc<Broker>,
+    /// Its place among the gateway's listeners. Clients are told of the other gateways' listeners in the same place.
+    index: usize,
+    fetch_sessions: FetchSessions,
+    tasks: Tasks,
+}
 
 /// What the requests of one connection share.
 struct Session {
-    broker: Arc<Broker>,
-    peer: SocketAddr,
-    /// Where this client is told that the broker is.
-    host: StrBytes,
-    port: i32,
+    port: Arc<Port>,
+    caller: RwLock<Caller>,
+    sasl: Mutex<sasl::Exchange>,
+    /// Where this client is told that a lone broker is.
+    address: HostPort,
     pipeline: Pipeline,
-    /// Those of the whole listener.
-    fetch_sessions: Arc<FetchSessions>,
 }
 
-/// Without `advertise`, each client is told the address on which its connection arrived.
-pub fn serve(listener: Listener, advertise: Option<HostPort>, broker: Arc<Broker>, tasks: &Tasks) {
-    let (bound, fetch_sessions) = (listener.address, Arc::<FetchSessions>::default());
-    listener.accept(tasks, move |stream, peer| {
-        let HostPort { host, port } = advertise.clone().unwrap_or_else(|| stream.local_addr().unwrap_or(bound).into());
-        let port = if port == 0 { bound.port() } else { port }.into();
-        connection::serve(
-            stream,
-            Session {
-                broker: broker.clone(),
-                peer,
-                host: host.into(),
-                port,
-                pipeline: Pipeline::default(),
-                fetch_sessions: fetch_sessions.clone(),
-            },
-        )
-    });
+impl Port {
+    pub fn new(broker: Arc<Broker>, index: usize, tasks: Tasks) -> Arc<Self> {
+        Arc::new(Self { broker, index, fetch_sessions: FetchSessions::default(), tasks })
+    }
+
+    /// Without `advertise`, each client is told the address on which its connection arrived.
+    pub fn listen(self: Arc<Self>, listener: Listener, advertise: Option<HostPort>) {
+        let bound = listener.address;
+        listener.accept(&self.tasks.clone(), move |stream, peer| {
+            let HostPort { host, port } =
+                advertise.clone().unwrap_or_else(|| stream.local_addr().unwrap_or(bound).into());
+            let (this, address) = (self.clone(), HostPort { host, port: if port == 0 { bound.port() } else { port } });
+            async move {
+                if let Some((stream, caller)) = this.broker.access.admit("kafka", stream, peer).await {
+                    this.serve(stream, caller, address).await;
+                }
+            }
+        });
+    }
+
+    pub async fn serve(self: Arc<Self>, stream: impl Duplex, caller: Caller, address: HostPort) {
+        let (caller, sasl, pipeline) = (RwLock::new(caller), Mutex::default(), Pipeline::default());
+        connection::serve(stream, Session { port: self, caller, sasl, address, pipeline }).await;
+    }
 }

@@ -4,17 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
-use kafka_protocol::ResponseError as Code;
-use kafka_protocol::messages::{ApiKey, ResponseHeader, TopicName};
+use kafka_protocol::messages::{ApiKey, BrokerId, ResponseHeader, TopicName};
 use kafka_protocol::protocol::{Decodable, Encodable, StrBytes};
-use uuid::Uuid;
 
 use super::Session;
-use super::codes::Outcome;
 use crate::broker::Broker;
-use crate::topics::Topic;
+use crate::cluster::{Member, NodeId};
+use crate::net::HostPort;
 use crate::transactions::Protocol;
-use crate::types::TopicId;
 
 /// What stands in for a request's timeout when it gives none, and the most that it may ask for.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(25);
@@ -33,6 +30,8 @@ pub enum Violation {
     Malformed { api: ApiKey, version: i16, cause: String },
     #[error("a produce with acks=0 failed: {0}")]
     Unacknowledged(String),
+    #[error("{0}")]
+    Unauthenticated(String),
 }
 
 /// One request, without its body.
@@ -49,16 +48,34 @@ pub type Reply = Vec<Bytes>;
 
 impl Context {
     pub fn broker(&self) -> &Broker {
-        &self.session.broker
+        &self.session.port.broker
     }
 
-    /// Finds a topic by name, or by id from the version on that has ids in place of names.
-    pub fn topic(&self, name: &str, id: Uuid, first_version_with_ids: i16) -> Outcome<Arc<Topic>> {
-        let topics = &self.broker().topics;
-        match self.version >= first_version_with_ids {
-            true => topics.catalog.get_by_id(TopicId(id)).ok_or_else(|| Code::UnknownTopicId.into()),
-            false => Ok(topics.get(name)?),
-        }
+    pub fn api_name(&self) -> &'static str {
+        super::api::name_of(self.api)
+    }
+
+    /// Each gateway, at the address that suits this client.
+    pub fn brokers(&self) -> Vec<(NodeId, HostPort)> {
+        let (view, session) = (self.broker().cluster.view(), &self.session);
+        let is_alone = view.members.len() == 1 && self.broker().cluster.node().is_some();
+        let address = |member: &Member| {
+            member.kafka.get(session.port.index).or(member.kafka.first()).filter(|_| !is_alone).cloned()
+        };
+        view.members
+            .iter()
+            .map(|(&id, member)| (id, address(member).unwrap_or_else(|| session.address.clone())))
+            .collect()
+    }
+
+    /// Every gateway can change topics. This one is known to be reachable.
+    pub fn controller(&self) -> BrokerId {
+        broker_id(self.broker().cluster.node().or_else(|| self.brokers().first().map(|(id, _)| *id)))
+    }
+
+    /// -1 while the other gateways have taken this one for dead.
+    pub fn node(&self) -> BrokerId {
+        broker_id(self.broker().cluster.node())
     }
 
     pub fn transaction_protocol(&self, first_version_of_second: i16) -> Protocol {
@@ -67,7 +84,7 @@ impl Context {
 
     /// The client's address, as Kafka's tools show it.
     pub fn client_host(&self) -> String {
-        format!("/{}", self.session.peer.ip().to_canonical())
+        format!("/{}", self.session.caller.read().peer.ip().to_canonical())
     }
 
     pub fn decode<T: Decodable>(&self, mut body: Bytes) -> Result<T, Violation> {
@@ -99,6 +116,10 @@ impl Context {
     pub fn malformed(&self, cause: impl ToString) -> Violation {
         Violation::Malformed { api: self.api, version: self.version, cause: cause.to_string() }
     }
+}
+
+pub fn broker_id(node: Option<NodeId>) -> BrokerId {
+    BrokerId(node.map_or(-1, |node| node.0))
 }
 
 pub fn text(value: impl Into<String>) -> StrBytes {

@@ -3,12 +3,14 @@
 //! There is one account and one set of streams. An ARN is written with the region that the request was
 //! signed for, and is understood whatever its region and account.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use super::exception::{Exception, Kind, Outcome};
 use super::wire::Encoding;
 use super::{Service, validate};
+use crate::access;
+use crate::access::{Caller, Right};
 use crate::backend::local::{Consumer, Edit, LocalTopic, Shard, TopicRecord};
 use crate::rehearsal::{Quotas, Rehearsal, TRANSITION};
 use crate::topics::{MAX_STREAM_NAME_CHARS, TopicStore};
@@ -24,6 +26,11 @@ pub struct Context {
     pub region: String,
     /// The only name that a poller has.
     pub access_key: String,
+    pub caller: Caller,
+    /// The action, and the right that it takes on every stream that it looks up.
+    pub need: (&'static str, Right),
+    /// The topic that it has been allowed on, for the audit log.
+    pub subject: OnceLock<String>,
 }
 
 /// A stream, with its record as it was when it was looked up.
@@ -85,6 +92,19 @@ impl Context {
         }
     }
 
+    /// Refuses unless the caller has the action's right on the topic.
+    pub fn authorise(&self, topic: &str) -> Outcome<()> {
+        self.caller.require(self.need.0, self.need.1, access::Resource::Topic(topic))?;
+        if self.need.1 == Right::Admin {
+            self.subject.get_or_init(|| topic.into());
+        }
+        Ok(())
+    }
+
+    pub fn may_see(&self, stream: &Stream) -> bool {
+        self.caller.may(Right::Describe, access::Resource::Topic(&stream.record.name))
+    }
+
     pub fn streams(&self) -> Vec<Stream> {
         self.service.backend.topics().into_iter().map(|topic| self.wrap(topic)).collect()
     }
@@ -110,7 +130,8 @@ impl Context {
     pub fn stream_by_id(&self, id: TopicId) -> Outcome<Stream> {
         let topic =
             self.service.backend.topic(id).ok_or_else(|| Exception::not_found("The stream has been deleted."))?;
-        Ok(self.wrap(topic))
+        let stream = self.wrap(topic);
+        self.authorise(&stream.record.name).map(|()| stream)
     }
 
     pub fn resource(&self, member: &str, arn: Option<&str>) -> Outcome<Resource> {
@@ -230,12 +251,13 @@ impl Context {
 
     /// The topic that a stream of this name is, or would be.
     pub fn topic_name(&self, stream: &str) -> Option<String> {
-        let mappings = &self.service.broker.topics.policy.mappings;
+        let mappings = self.service.broker.topics.policy.mappings.get();
         mappings.topic_for(stream).or_else(|| (mappings.stream_for(stream) == stream).then(|| stream.into()))
     }
 
     fn stream_named(&self, name: &str) -> Outcome<Stream> {
-        let topic = self.topic_name(name).and_then(|topic| self.service.broker.topics.catalog.get(&topic));
+        let topic_name = self.topic_name(name);
+        let topic = topic_name.as_ref().and_then(|topic| self.service.broker.topics.catalog.get(topic));
         let stream = topic.and_then(|topic| self.service.backend.topic(topic.id)).map(|topic| Stream {
             name: name.into(),
             record: topic.record(),
@@ -243,12 +265,15 @@ impl Context {
         });
         // A name that was shortened to fit cannot be turned back into its topic's.
         let shortened = || self.streams().into_iter().find(|stream| stream.name == name);
-        stream.or_else(|| (name.len() == MAX_STREAM_NAME_CHARS).then(shortened)?).ok_or_else(|| stream_not_found(name))
+        let stream = stream.or_else(|| (name.len() == MAX_STREAM_NAME_CHARS).then(shortened)?);
+        // The refusal is the same whether or not the stream exists.
+        self.authorise(stream.as_ref().map(|stream| &*stream.record.name).or(topic_name.as_deref()).unwrap_or(name))?;
+        stream.ok_or_else(|| stream_not_found(name))
     }
 
     fn wrap(&self, topic: Arc<LocalTopic>) -> Stream {
         let record = topic.record();
-        Stream { name: self.service.broker.topics.policy.mappings.stream_for(&record.name), topic, record }
+        Stream { name: self.service.broker.topics.policy.mappings.get().stream_for(&record.name), topic, record }
     }
 }
 

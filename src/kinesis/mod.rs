@@ -7,6 +7,7 @@ mod exception;
 mod listener;
 mod puts;
 mod shapes;
+pub mod signature;
 mod tokens;
 mod validate;
 mod wire;

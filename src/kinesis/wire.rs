@@ -71,7 +71,11 @@ impl Encoding {
     }
 
     pub fn reply(self, value: &impl Serialize, size_hint: usize) -> Reply {
-        let mut reply = Response::new(Either::Left(Full::new(self.encode(value, size_hint).into())));
+        self.reply_with(self.encode(value, size_hint).into())
+    }
+
+    pub fn reply_with(self, body: Bytes) -> Reply {
+        let mut reply = Response::new(Either::Left(Full::new(body)));
         reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(self.content_type()));
         reply
     }

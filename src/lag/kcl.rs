@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::Broker;
 use super::row::{ALL_PARTITIONS, Row, Unknown};
 use crate::aws::leases::LeaseTable;
 use crate::checkpoints::{Checkpoint, ConsumerKind, Offsets};
+use crate::cluster::Slot;
 use crate::error::{Error, Result};
-use crate::topics::Catalog;
 use crate::trouble::Trouble;
 use crate::types::{ShardId, Timestamp, TopicId};
 
@@ -59,15 +60,25 @@ impl Application {
         self.standing.lock().clone()
     }
 
-    pub async fn keep_translating(self: Arc<Self>, catalog: Arc<Catalog>) {
+    pub(super) fn is_watched_by(&self, broker: &Broker) -> bool {
+        broker.cluster.tenure(Slot::of(&self.name)).is_some()
+    }
+
+    pub async fn keep_translating(self: Arc<Self>, broker: Arc<Broker>) {
         let translate = async |checkpoints| {
-            let topic = catalog
+            let topic = broker
+                .topics
+                .catalog
                 .get(&self.topic)
                 .ok_or_else(|| Error::Unavailable(format!("there is no topic '{}'", self.topic)))?;
             Ok(Standing::Offsets(topic.id, topic.store.offsets_after(&checkpoints).await?))
         };
         let trouble = Trouble::default();
         loop {
+            if !self.is_watched_by(&broker) {
+                *self.standing.lock() = Standing::Unknown(Unknown::Reading);
+                broker.cluster.await_change(Slot::of(&self.name), None).await;
+            }
             self.look(&trouble, &translate).await;
         }
     }

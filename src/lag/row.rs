@@ -93,6 +93,13 @@ pub fn roll_up(rows: &[Row]) -> Vec<Row> {
     rows.chunk_by(Row::is_of_same_consumer_and_topic).map(roll).collect()
 }
 
+/// One row for each consumer and topic, the furthest behind first.
+pub fn rank(rows: &[Row]) -> Vec<Row> {
+    let mut rows = roll_up(rows);
+    sort_by_age(&mut rows);
+    rows
+}
+
 /// The furthest behind first.
 pub fn sort_by_age(rows: &mut [Row]) {
     rows.sort_by(|a, b| b.age_seconds.unwrap_or(0.0).total_cmp(&a.age_seconds.unwrap_or(0.0)));

@@ -46,12 +46,12 @@ impl Aborts {
     }
 }
 
-/// One that is already known is passed over.
+/// They may come in any order. One that is already known is passed over.
 impl Extend<Aborted> for Aborts {
-    fn extend<I: IntoIterator<Item = Aborted>>(&mut self, more: I) {
-        for aborted in more {
-            if self.0.back().is_none_or(|last| last.marker < aborted.marker) {
-                self.0.push_back(aborted);
+    fn extend<I: IntoIterator<Item = Aborted>>(&mut self, aborts: I) {
+        for aborted in aborts {
+            if let Err(place) = self.0.binary_search_by_key(&aborted.marker, |known| known.marker) {
+                self.0.insert(place, aborted);
             }
         }
     }

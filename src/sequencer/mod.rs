@@ -195,7 +195,7 @@ impl Sequencer {
 
     /// Frees memory. It changes no verdict, so it may be called at any point.
     pub fn forget_expired(&mut self, now: Timestamp) {
-        self.producers.retain(|_, producer| !producer.is_expired(now));
+        self.producers.retain(|id, producer| !producer.is_expired(now) || self.open.contains_key(id));
     }
 
     fn forget_quietest(&mut self) {

@@ -102,7 +102,7 @@ impl State {
     }
 
     pub async fn load<T: DeserializeOwned>(&self, key: &Key) -> Result<Option<Item<T>>> {
-        self.get(key).await?.map(decode).transpose()
+        self.get(key).await?.map(Item::decode).transpose()
     }
 
     pub async fn save(&self, key: &Key, value: &impl Serialize, expect: Expect) -> Result<Version> {
@@ -136,14 +136,18 @@ impl State {
     }
 
     pub async fn load_page<T: DeserializeOwned>(&self, space: &str, page: Page<'_>) -> Result<Vec<(String, Item<T>)>> {
-        self.list(space, page).await?.into_iter().map(|(name, item)| Ok((name, decode(item)?))).collect()
+        self.list(space, page).await?.into_iter().map(|(name, item)| Ok((name, item.decode()?))).collect()
     }
 
     pub async fn load_all<T: DeserializeOwned>(&self, space: &str) -> Result<Vec<(String, Item<T>)>> {
-        let mut all: Vec<(String, Item<T>)> = Vec::new();
+        self.list_all(space).await?.into_iter().map(|(name, item)| Ok((name, item.decode()?))).collect()
+    }
+
+    pub async fn list_all(&self, space: &str) -> Result<Vec<(String, Item)>> {
+        let mut all: Vec<(String, Item)> = Vec::new();
         loop {
             let name = all.last().map(|(name, _)| name.as_str());
-            let page = self.load_page(space, Page::After { name, limit: PAGE_ITEMS }).await?;
+            let page = self.list(space, Page::After { name, limit: PAGE_ITEMS }).await?;
             let is_last = page.len() < PAGE_ITEMS;
             all.extend(page);
             if is_last {
@@ -168,6 +172,8 @@ impl State {
     }
 }
 
-fn decode<T: DeserializeOwned>(item: Item) -> Result<Item<T>> {
-    Ok(Item { value: stored::decode(&item.value)?, version: item.version })
+impl Item {
+    pub fn decode<T: DeserializeOwned>(self) -> Result<Item<T>> {
+        Ok(Item { value: stored::decode(&self.value)?, version: self.version })
+    }
 }

@@ -25,6 +25,8 @@ pub struct Mapping {
     /// Where the numbering of an adopted stream begins.
     pub start: Start,
     pub config: Overrides,
+    /// Encrypts a stream that shardgate creates.
+    pub kms_key: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

@@ -18,17 +18,21 @@ pub use self::catalog::Catalog;
 pub use self::mapping::{MAX_STREAM_NAME_CHARS, Mapping, Mappings, Start, check_stream_name};
 use self::settings::{Overrides, Settings};
 pub use self::store::{
-    Backend, Bounds, Pipeline, Receipt, ShardView, Slice, StreamView, TopicSpec, TopicStore, WriteOptions, Written,
+    Backend, Bounds, Leadership, Pipeline, Receipt, ShardView, Slice, StreamView, TopicSpec, TopicStore, WriteOptions,
+    Written,
 };
 pub use self::topic::Topic;
 use crate::error::{Error, Result};
+use crate::live::Live;
+use crate::types::TopicId;
 
 pub const MAX_PARTITIONS: u32 = 10_000;
 pub const MAX_TOTAL_PARTITIONS: u32 = 200_000;
-const MAX_NAME_CHARS: usize = 249;
+pub const MAX_NAME_CHARS: usize = 249;
 
 /// AWS lets an account have five streams in creation.
 const CONCURRENT_DECLARATIONS: usize = 4;
+const CONCURRENT_REFRESHES: usize = 16;
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(30);
 
 pub struct Topics {
@@ -42,7 +46,7 @@ pub struct Topics {
 
 #[derive(Debug, Clone)]
 pub struct Policy {
-    pub mappings: Arc<Mappings>,
+    pub mappings: Live<Mappings>,
     pub auto_create: bool,
     pub default_partitions: u32,
 }
@@ -57,6 +61,16 @@ impl Topics {
         self.catalog.get(name).ok_or(Error::UnknownTopic)
     }
 
+    /// None if the topic has been deleted. One that is only out of sight is an error.
+    pub async fn find_unless_deleted(&self, id: TopicId) -> Result<Option<Arc<Topic>>> {
+        match self.catalog.get_by_id(id) {
+            None if self.backend.exists(id).await? => {
+                Err(Error::Unavailable(format!("topic {id} is not mapped, or not open yet")))
+            }
+            found => Ok(found),
+        }
+    }
+
     /// Fills in what a request leaves open from the topic's mapping, and checks the result.
     pub fn specify(&self, name: &str, partitions: Option<u32>, overrides: Overrides) -> Result<TopicSpec> {
         check_name(name)?;
@@ -67,7 +81,7 @@ impl Topics {
             return internal::refusal();
         }
         let Mapping { partitions: mapped, shards, mut config, .. } =
-            self.policy.mappings.find(name).cloned().unwrap_or_default();
+            self.policy.mappings.get().find(name).cloned().unwrap_or_default();
         let partitions = partitions.or(mapped).or(shards).unwrap_or(self.policy.default_partitions);
         self.check_room(0, partitions)?;
         config.extend(overrides);
@@ -112,12 +126,16 @@ impl Topics {
             self.catalog.show_internal();
             return self.get(name);
         }
-        if !create && self.policy.mappings.find(name).is_none() {
+        if !create && self.policy.mappings.get().find(name).is_none() {
             return Err(Error::UnknownTopic);
         }
         self.exclusively(name, async move |topics, name| {
             if topics.catalog.get(&name).is_none() && !topics.backend.adopt(&name).await? && create {
-                topics.backend.create(topics.specify(&name, None, Overrides::new())?).await?;
+                match topics.backend.create(topics.specify(&name, None, Overrides::new())?).await {
+                    // Another gateway was quicker.
+                    Ok(()) | Err(Error::TopicExists(_)) => {}
+                    Err(error) => return Err(error),
+                }
             }
             topics.get(&name)
         })
@@ -174,7 +192,7 @@ impl Topics {
             .await
         {
             Err(Error::UnknownTopic) => {
-                let (topic, stream) = (&mapping.topic, self.policy.mappings.stream_for(&mapping.topic));
+                let (topic, stream) = (&mapping.topic, self.policy.mappings.get().stream_for(&mapping.topic));
                 tracing::error!(
                     "stream '{stream}' of topic '{topic}' does not exist: create either, or give the mapping `partitions`"
                 );
@@ -189,9 +207,22 @@ impl Topics {
             }
             other => other.map(drop),
         };
-        let mappings: Vec<Mapping> = self.policy.mappings.exact().cloned().collect();
+        let mappings: Vec<Mapping> = self.policy.mappings.get().exact().cloned().collect();
         stream::iter(mappings).map(declare).buffer_unordered(CONCURRENT_DECLARATIONS).try_collect::<()>().await?;
         self.discover().await
+    }
+
+    /// Takes in what other gateways, or a reload of the mappings, have changed.
+    pub async fn refresh(self: &Arc<Self>) -> Result<()> {
+        let refresh = |name: String| async move {
+            self.exclusively(&name, async |topics, name| topics.backend.refresh(&name).await).await
+        };
+        let outcomes: Vec<_> = stream::iter(self.backend.outdated().await?)
+            .map(refresh)
+            .buffer_unordered(CONCURRENT_REFRESHES)
+            .collect()
+            .await;
+        outcomes.into_iter().collect()
     }
 
     /// Adopts mapped streams as they appear.

@@ -12,13 +12,14 @@ use tokio::time::{Instant, timeout_at};
 use super::settings::Settings;
 use crate::batch::ValidBatch;
 use crate::checkpoints::{Checkpoint, ConsumerKind, Offsets};
+use crate::cluster::Tenure;
 use crate::error::{Error, Result};
 use crate::layout::HashRange;
 use crate::log::{Extent, ReadLimit};
 use crate::meters::ShardMeter;
 use crate::sequencer::{Aborted, Aborts, ProducerView, Sequencer};
 use crate::store::{Durability, Store, Ticket};
-use crate::types::{Offset, PartitionId, ShardId, Timestamp};
+use crate::types::{Offset, PartitionId, ShardId, Timestamp, TopicId};
 
 /// A backend publishes its topics, and each change to them, in the [`super::Catalog`].
 ///
@@ -40,6 +41,17 @@ pub trait Backend: Send + Sync {
         Ok(Vec::new())
     }
 
+    /// The topics that another gateway, or a reload of the mappings, may have changed, made or deleted.
+    async fn outdated(&self) -> Result<Vec<String>>;
+
+    /// Takes in such a change.
+    async fn refresh(&self, topic: &str) -> Result<()>;
+
+    /// Whether a topic that the catalog lacks exists all the same: hidden, or not yet heard of.
+    async fn exists(&self, _topic: TopicId) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Waits until reads show every write that has been acknowledged.
     async fn await_acknowledged(&self) {}
 
@@ -55,9 +67,22 @@ pub struct TopicSpec {
     pub settings: Settings,
 }
 
+/// Changes whenever another gateway may have led the partition in between.
+pub type Leadership = Option<(ShardId, Tenure)>;
+
 /// The records of one topic. Every partition passed in is one that the catalog has published.
 #[async_trait]
 pub trait TopicStore: Send + Sync {
+    /// The shard whose lease makes a gateway the partition's leader. None where every gateway is as good as another.
+    fn home(&self, _partition: PartitionId) -> Option<ShardId> {
+        None
+    }
+
+    /// Refuses unless this gateway leads the partition, as writes and reads do.
+    fn leadership(&self, _partition: PartitionId) -> Result<Leadership> {
+        Ok(None)
+    }
+
     /// Takes a batch's place in the partition's order at once. The receipt waits for the rest.
     fn write(&self, partition: PartitionId, batch: ValidBatch, options: &WriteOptions) -> Result<Receipt>;
 
@@ -178,7 +203,7 @@ impl Slice {
     /// Leaves out what a `read_committed` consumer may not have yet.
     pub fn keep_stable(&mut self) {
         let stable = self.bounds.stable;
-        self.extent.take_if(|extent| !extent.keep_while(|entry| entry.offset < stable));
+        self.extent.take_if(|extent| !extent.keep_while(|entry| entry.end_offset() <= stable));
     }
 }
 

@@ -8,6 +8,7 @@ use tokio::sync::Notify;
 use super::settings::Settings;
 use super::store::{Slice, TopicStore};
 use crate::batch::Records;
+use crate::cluster::{Cluster, NodeId, Slot};
 use crate::error::{Error, Result};
 use crate::layout::Ancestor;
 use crate::log::{Loaded, ReadLimit, Stored};
@@ -32,6 +33,12 @@ impl Topic {
 
     pub fn partition(&self, index: i32) -> Result<PartitionId> {
         u32::try_from(index).ok().filter(|&index| index < self.partitions).map(PartitionId).ok_or(Error::UnknownTopic)
+    }
+
+    /// None while clients have nobody to turn to.
+    pub fn leader(&self, partition: PartitionId, cluster: &Cluster) -> Option<NodeId> {
+        let home = (partition.0 < self.partitions).then(|| self.store.home(partition))?;
+        cluster.holder(Slot::of_shard(&self.name, home.unwrap_or_default()))
     }
 
     pub fn partition_ids(&self) -> impl Iterator<Item = PartitionId> + use<> {

@@ -1,9 +1,11 @@
 //! Why the transaction coordinator refused a request.
 
+use serde::{Deserialize, Serialize};
+
 use crate::error::Error;
 use crate::groups::GroupError;
 
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum TransactionError {
     #[error("the transactional id is empty or too long")]
     InvalidId,

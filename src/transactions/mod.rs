@@ -4,6 +4,8 @@
 //! marker. A transaction's end is acknowledged once its markers and commits are durable too.
 
 mod error;
+mod leader;
+mod offsets;
 mod record;
 #[cfg(test)]
 mod tests;
@@ -12,21 +14,24 @@ mod turn;
 use std::sync::Arc;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use dashmap::{DashMap, DashSet};
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
 pub use self::error::TransactionError;
+pub use self::offsets::Stage;
 pub use self::record::{Phase, Producer, Protocol, Record};
 use self::turn::{Entry, Turn};
 use crate::batch::Decision;
 use crate::clock::Clock;
+use crate::cluster::{Call, Cluster, Holding, Holdings, Slot, Tenant};
 use crate::error::Error;
-use crate::groups::{Commits, Groups, Identity, TopicPartition};
+use crate::groups::{Commits, TopicPartition};
 use crate::producer_ids::ProducerIds;
-use crate::state::State;
+use crate::state::Item;
 use crate::tasks::Tasks;
-use crate::topics::Catalog;
+use crate::topics::Topics;
 use crate::trouble::Trouble;
 
 const SPACE: &str = "transactions";
@@ -49,9 +54,8 @@ type Result<T, E = TransactionError> = std::result::Result<T, E>;
 
 /// What the coordinator is built from.
 pub struct Parts {
-    pub state: State,
-    pub catalog: Arc<Catalog>,
-    pub groups: Arc<Groups>,
+    pub holdings: Holdings,
+    pub topics: Arc<Topics>,
     pub producer_ids: Arc<ProducerIds>,
     pub clock: Clock,
     pub tasks: Tasks,
@@ -63,18 +67,17 @@ pub struct Transactions {
     /// The ids whose transaction is, or may be, open.
     unsettled: DashSet<String>,
     trouble: Trouble,
+    /// As a leader, what other gateways have said of their open transactions.
+    permits: DashMap<(i64, TopicPartition), leader::Permit>,
 }
 
 impl Transactions {
     pub async fn load(parts: Parts) -> Result<Arc<Self>, Error> {
-        let this =
-            Arc::new(Self { parts, table: DashMap::new(), unsettled: DashSet::new(), trouble: Trouble::default() });
-        for (id, stored) in this.parts.state.load_all(SPACE).await? {
-            let entry = this.table.entry(id.clone()).or_default().clone();
-            let mut turn = Turn { driver: entry.driver.clone().lock_owned().await, owner: this.clone(), id, entry };
-            turn.adopt(Some(stored));
-            turn.stage_commits();
-        }
+        let (table, unsettled, trouble, permits) = Default::default();
+        let this = Arc::new(Self { parts, table, unsettled, trouble, permits });
+        this.answer_leaders();
+        this.answer_groups();
+        Holdings::start(&this).await?;
         this.parts.tasks.spawn(this.clone().keep_settling());
         this.parts.tasks.spawn(this.clone().keep_expiring());
         Ok(this)
@@ -89,7 +92,8 @@ impl Transactions {
         if self.table.len() >= MAX_IDS && !self.table.contains_key(id) {
             return Err(Error::Unavailable(format!("there are {MAX_IDS} transactional ids already")).into());
         }
-        self.table.entry(id.into()).or_default();
+        let holding = self.parts.holdings.of(id)?;
+        self.table.entry(id.into()).or_insert_with(|| Entry::new(holding));
         self.in_turn(id, async move |mut turn| {
             if turn.record().is_err() {
                 let parts = &turn.owner.parts;
@@ -121,35 +125,6 @@ impl Transactions {
         self.step(id, move |record| record.handle_add_group(producer, &group, now)).await.map(drop)
     }
 
-    /// The commits take effect when the transaction is committed. Until then they count as unstable.
-    pub async fn commit_offsets(
-        self: &Arc<Self>,
-        id: &str,
-        (producer, protocol): (Producer, Protocol),
-        (group, identity): (&str, Identity<'_>),
-        commits: Commits,
-    ) -> Result<()> {
-        let (group, now, generation) = (group.to_owned(), self.parts.clock.now(), identity.generation);
-        let (member_id, instance_id) = (identity.member_id.to_owned(), identity.instance_id.map(String::from));
-        self.in_turn(id, async move |mut turn| {
-            let (groups, id) = (turn.owner.parts.groups.clone(), turn.id.clone());
-            let identity = Identity { member_id: &member_id, instance_id: instance_id.as_deref(), generation };
-            let changed = turn.change(|record| {
-                if protocol == Protocol::Second {
-                    record.handle_add_group(producer, &group, now)?;
-                }
-                record.handle_commits(producer, &group, commits.clone())?;
-                Ok(groups.stage(&group, &id, identity, &commits)?)
-            });
-            let changed = changed.await.map(drop);
-            if changed.is_err() {
-                groups.restage(&group, &id, &turn.record()?.commits.remove(&group).unwrap_or_default());
-            }
-            changed
-        })
-        .await
-    }
-
     /// Returns who the producer is from now on.
     pub async fn end(
         self: &Arc<Self>,
@@ -162,35 +137,9 @@ impl Transactions {
         Ok(self.step(id, move |record| record.handle_end(producer, decision, protocol, now)).await?.producer)
     }
 
-    /// Runs `write` only if the partition is in the producer's open transaction, which cannot end meanwhile.
-    pub fn while_open<T>(
-        &self,
-        id: &str,
-        producer: Producer,
-        partition: TopicPartition,
-        write: impl FnOnce() -> T,
-    ) -> Result<T> {
-        let entry = self.find(id)?;
-        let record = entry.record.lock();
-        record.as_ref().ok_or(TransactionError::UnknownProducer)?.check_write(producer, partition).map(|()| write())
-    }
-
-    /// An operator's abort. A transaction that the coordinator knows is aborted whole, and any other in this partition.
-    pub async fn abort(self: &Arc<Self>, producer: Producer, partition: TopicPartition) -> Result<()> {
-        let is_holder =
-            move |record: &Record| record.producer.id == producer.id && record.partitions.contains(&partition);
-        let holder =
-            self.unsettled_ids().into_iter().find(|id| self.describe(id).is_some_and(|record| is_holder(&record)));
-        let abandon = move |record: &mut Record| {
-            if is_holder(record) {
-                record.handle_abandon();
-            }
-            Ok(())
-        };
-        match holder {
-            Some(id) => self.step(&id, abandon).await.map(drop),
-            None => self.write_marker(partition, producer, Decision::Abort).await,
-        }
+    /// Refuses unless this gateway is the id's coordinator.
+    pub fn check_coordinator(&self, id: &str) -> Result<()> {
+        Ok(self.parts.holdings.of(id).map(drop)?)
     }
 
     pub fn describe(&self, id: &str) -> Option<Record> {
@@ -209,8 +158,13 @@ impl Transactions {
                 let Ok(entry) = self.find(&id) else { continue };
                 let Ok(driver) = entry.driver.clone().try_lock_owned() else { continue };
                 let (mut turn, now) = (Turn { owner: self.clone(), id, entry, driver }, self.parts.clock.now());
-                self.parts.tasks.spawn(async move {
-                    if turn.catch_up().await.is_ok() && turn.record().is_ok_and(|record| record.is_overdue(now)) {
+                turn.entry.holding.tasks.clone().spawn(async move {
+                    if turn.catch_up().await.is_err() {
+                        return;
+                    }
+                    if turn.record().ok().is_none_or(|record| !record.phase.is_open()) {
+                        turn.owner.unsettled.remove(&turn.id);
+                    } else if turn.record().is_ok_and(|record| record.is_overdue(now)) {
                         tracing::info!("transaction '{}' has timed out, and is aborted", turn.id.escape_debug());
                         let abandon = |record: &mut Record| {
                             record.handle_abandon();
@@ -228,6 +182,7 @@ impl Transactions {
     async fn keep_expiring(self: Arc<Self>) {
         loop {
             sleep(EXPIRY_CHECK_INTERVAL).await;
+            self.forget_old_permits();
             let mut resting =
                 self.list(|id, record| (!record.phase.is_open()).then(|| (record.changed, id.to_owned())));
             resting.sort_unstable();
@@ -246,12 +201,24 @@ impl Transactions {
         }
     }
 
+    fn cluster(&self) -> &Cluster {
+        &self.parts.holdings.cluster
+    }
+
+    /// Calls the gateway that coordinates a transactional id.
+    async fn ask_coordinator<T, C: Call<Reply = Result<T>>>(&self, id: &str, call: &C) -> Result<T> {
+        let view = self.cluster().view();
+        let (node, _) = view.lease(Slot::of(id)).ok_or(Error::Elsewhere)?;
+        self.cluster().call(&view, node, call).await?
+    }
+
     fn unsettled_ids(&self) -> Vec<String> {
         self.unsettled.iter().map(|id| id.clone()).collect()
     }
 
     fn find(&self, id: &str) -> Result<Arc<Entry>> {
         check_id(id)?;
+        self.check_coordinator(id)?;
         self.table.get(id).map(|entry| entry.clone()).ok_or(TransactionError::UnknownProducer)
     }
 
@@ -274,16 +241,43 @@ impl Transactions {
             let driver = Some(entry.driver.clone().lock_owned().await).filter(|driver| !driver.is_retired)?;
             let (mut turn, (answer, outcome)) =
                 (Turn { owner: self.clone(), id: id.into(), entry, driver }, oneshot::channel());
-            self.parts.tasks.spawn(async move {
+            turn.entry.holding.tasks.clone().spawn(async move {
                 let outcome = async {
                     turn.catch_up().await?;
-                    work(turn).await
+                    // Even an answer that saves nothing must not come from a coordinator that has been replaced.
+                    let (holding, version) = (turn.entry.holding.clone(), turn.driver.version);
+                    let (entry, outcome) = (turn.entry.clone(), work(turn).await);
+                    if entry.driver.try_lock().ok().is_none_or(|driver| driver.version == version) {
+                        holding.confirm().await?;
+                    }
+                    outcome
                 };
                 drop(answer.send(outcome.await));
             });
             outcome.await.ok()
         };
         timeout(PATIENCE, outcome).await.ok().flatten().unwrap_or(Err(TransactionError::Busy))
+    }
+}
+
+#[async_trait]
+impl Tenant for Transactions {
+    const SPACE: &'static str = SPACE;
+
+    fn holdings(&self) -> &Holdings {
+        &self.parts.holdings
+    }
+
+    fn evict(&self, is_lost: &dyn Fn(&str) -> bool) {
+        self.table.retain(|id, _| !is_lost(id));
+        self.unsettled.retain(|id| !is_lost(id));
+    }
+
+    async fn restore(self: Arc<Self>, id: String, item: Item, holding: Arc<Holding>) -> Result<(), Error> {
+        let entry = Entry::new(holding);
+        self.table.insert(id.clone(), entry.clone());
+        Turn { driver: entry.driver.clone().lock_owned().await, owner: self, id, entry }.adopt(Some(item.decode()?));
+        Ok(())
     }
 }
 

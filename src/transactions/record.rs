@@ -29,7 +29,7 @@ pub enum Phase {
 
 /// Under Kafka's second transaction protocol (KIP-890), nothing has to be added before it is written to, and each
 /// transaction has an epoch of its own, so that no late request can leak into the next.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Protocol {
     First,
     Second,

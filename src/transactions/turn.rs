@@ -1,27 +1,25 @@
 //! Drives one transactional id: saves each step, and carries out what has been decided.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::future::{join, join_all};
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
-use tokio::time::Instant;
 
+use super::leader::WriteMarker;
 use super::record::{Phase, Producer, Record};
 use super::{Result, SPACE, TransactionError, Transactions};
-use crate::batch::{Batch, Decision};
+use crate::batch::Decision;
+use crate::cluster::{Call, Holding, Slot};
 use crate::error::Error;
-use crate::groups::{Commits, TopicPartition};
+use crate::groups::{Apply, Commits, GroupError, TopicPartition};
 use crate::state::{Item, Key, Version};
-use crate::store::Durability;
-use crate::topics::{Pipeline, WriteOptions};
 
-const MARKER_TIMEOUT: Duration = Duration::from_secs(15);
-
-#[derive(Default)]
 pub(super) struct Entry {
+    pub(super) holding: Arc<Holding>,
+    /// By group, the partitions whose commits are on their way into the record.
+    pub(super) staging: Mutex<BTreeMap<String, Vec<TopicPartition>>>,
     /// As last saved. A batch takes its place in its partition under this lock, and so before any marker.
     pub(super) record: Mutex<Option<Record>>,
     pub(super) driver: Arc<tokio::sync::Mutex<Driver>>,
@@ -29,13 +27,14 @@ pub(super) struct Entry {
 
 #[derive(Default)]
 pub(super) struct Driver {
-    version: Option<Version>,
+    pub(super) version: Option<Version>,
     /// A write failed, and may have landed all the same.
     is_in_doubt: bool,
     /// The entry has left the table. Whoever still finds it must look again.
     pub(super) is_retired: bool,
-    /// The partitions that have the prepared transaction's marker.
+    /// The partitions that have the prepared transaction's marker, and the groups that have its commits.
     marked: BTreeSet<TopicPartition>,
+    applied: BTreeSet<String>,
 }
 
 /// The sole right to change one transactional id.
@@ -46,6 +45,12 @@ pub(super) struct Turn {
     pub(super) driver: OwnedMutexGuard<Driver>,
 }
 
+impl Entry {
+    pub(super) fn new(holding: Arc<Holding>) -> Arc<Self> {
+        Arc::new(Self { holding, staging: Mutex::default(), record: Mutex::default(), driver: Arc::default() })
+    }
+}
+
 impl Turn {
     pub(super) fn record(&self) -> Result<Record> {
         self.entry.record.lock().clone().ok_or(TransactionError::UnknownProducer)
@@ -54,9 +59,8 @@ impl Turn {
     /// Deals with what an earlier turn, or an earlier process, left undone.
     pub(super) async fn catch_up(&mut self) -> Result<()> {
         if self.driver.is_in_doubt {
-            let stored = self.owner.parts.state.load(&self.key()).await?;
+            let stored = self.entry.holding.state.load(&self.key()).await?;
             self.adopt(stored);
-            self.stage_commits();
         }
         self.finish().await
     }
@@ -81,13 +85,13 @@ impl Turn {
         // Watched from now on, in case the write lands without an answer.
         self.owner.unsettled.insert(self.id.clone());
         self.driver.is_in_doubt = true;
-        let version = parts.state.save(&key, &record, self.driver.version.into()).await?;
+        let version = self.entry.holding.state.save(&key, &record, self.driver.version.into()).await?;
         self.adopt(Some(Item { value: record, version }));
         Ok(())
     }
 
     pub(super) async fn delete(&mut self) -> Result<()> {
-        self.owner.parts.state.delete(&self.key(), self.driver.version.into()).await?;
+        self.entry.holding.state.delete(&self.key(), self.driver.version.into()).await?;
         self.adopt(None);
         self.driver.is_retired = true;
         self.owner.table.remove(&self.id);
@@ -101,70 +105,63 @@ impl Turn {
             false => _ = self.owner.unsettled.remove(&self.id),
         }
         *self.entry.record.lock() = stored.map(|item| item.value);
-    }
-
-    /// Tells each group which of its commits this transaction may yet change.
-    pub(super) fn stage_commits(&self) {
-        for (group, commits) in self.record().map(|record| record.commits).unwrap_or_default() {
-            self.owner.parts.groups.restage(&group, &self.id, &commits);
-        }
+        self.entry.staging.lock().clear();
     }
 
     /// Writes a decided transaction's markers and commits. Doing so twice changes nothing that consumers see.
     async fn finish(&mut self) -> Result<()> {
         let Ok(mut record @ Record { phase: Phase::Prepared(decision), .. }) = self.record() else { return Ok(()) };
         let unmarked: Vec<_> = record.partitions.difference(&self.driver.marked).copied().collect();
-        let markers = unmarked.iter().map(|&partition| self.owner.write_marker(partition, record.producer, decision));
-        let committed =
-            record.commits.iter().filter(|(_, commits)| decision == Decision::Commit && !commits.is_empty());
-        let commits = committed.map(|(group, commits)| self.commit(group, commits));
+        let markers = unmarked.iter().map(|&partition| self.mark(partition, record.producer, decision));
+        let is_owed = |(group, commits): &(&String, &Commits)| {
+            decision == Decision::Commit && !commits.is_empty() && !self.driver.applied.contains(*group)
+        };
+        let owed: Vec<_> = record.commits.iter().filter(is_owed).collect();
+        let commits = owed.iter().map(|(group, commits)| self.apply(group, commits));
         let (markers, commits) = join(join_all(markers), join_all(commits)).await;
         self.driver
             .marked
             .extend(unmarked.iter().zip(&markers).filter(|(_, done)| done.is_ok()).map(|(partition, _)| partition));
+        self.driver
+            .applied
+            .extend(owed.iter().zip(&commits).filter(|(_, done)| done.is_ok()).map(|((group, _), _)| (*group).clone()));
         if let Some(error) = markers.into_iter().chain(commits).find_map(Result::err) {
             self.owner
                 .trouble
                 .report(&format!("transaction '{}'", self.id.escape_debug()), &Error::Unavailable(error.to_string()));
             return Err(TransactionError::Busy);
         }
-        for group in record.commits.keys() {
-            self.owner.parts.groups.restage(group, &self.id, &Commits::new());
-        }
         record.handle_finished();
-        self.driver.marked.clear();
-        self.save(record).await
+        let saved = self.save(record).await;
+        (self.driver.marked, self.driver.applied) = Default::default();
+        saved
     }
 
-    async fn commit(&self, group: &str, commits: &Commits) -> Result<()> {
-        let exists = |(key, _): &(&TopicPartition, _)| self.owner.parts.catalog.get_by_id(key.0).is_some();
-        let changes = commits.iter().filter(exists).map(|(&key, commit)| (key, Some(commit.clone()))).collect();
-        Ok(self.owner.parts.groups.commit_staged(group, changes).wait().await?)
+    async fn mark(&self, partition: TopicPartition, producer: Producer, decision: Decision) -> Result<()> {
+        let Some(topic) = self.owner.parts.topics.find_unless_deleted(partition.0).await? else { return Ok(()) };
+        let view = self.entry.holding.view()?;
+        let leader = topic.leader(partition.1, self.owner.cluster()).ok_or(Error::Elsewhere)?;
+        self.owner.cluster().call(&view, leader, &WriteMarker { partition, producer, decision }).await?
+    }
+
+    async fn apply(&self, group: &str, commits: &Commits) -> Result<()> {
+        let mut commits = commits.clone();
+        for topic in commits.keys().map(|key| key.0).collect::<BTreeSet<_>>() {
+            if self.owner.parts.topics.find_unless_deleted(topic).await?.is_none() {
+                commits.retain(|key, _| key.0 != topic);
+            }
+        }
+        self.ask_group(group, &Apply { group: group.into(), commits }).await
+    }
+
+    /// Calls the gateway that coordinates a group, as the holder of this id's lease.
+    pub(super) async fn ask_group<C: Call<Reply = Result<(), GroupError>>>(&self, group: &str, call: &C) -> Result<()> {
+        let view = self.entry.holding.view()?;
+        let (node, _) = view.lease(Slot::of(group)).ok_or(Error::Elsewhere)?;
+        Ok(self.owner.cluster().call(&view, node, call).await??)
     }
 
     fn key(&self) -> Key {
         Key::new(SPACE, &self.id)
-    }
-}
-
-impl Transactions {
-    /// The marker goes the way of any batch, and so lands behind all that the transaction has written.
-    pub(super) async fn write_marker(
-        &self,
-        (topic, partition): TopicPartition,
-        producer: Producer,
-        decision: Decision,
-    ) -> Result<()> {
-        let Some(topic) = self.parts.catalog.get_by_id(topic) else { return Ok(()) };
-        let marker = Batch::marker(producer.id, producer.epoch, decision, self.parts.clock.now());
-        let deadline = Instant::now() + MARKER_TIMEOUT;
-        let options = WriteOptions { durability: Durability::Flushed, deadline, pipeline: Pipeline::default() };
-        let written = async {
-            topic.store.write(partition, marker.validate(0).expect("a marker is valid"), &options)?.wait(&options).await
-        };
-        match written.await {
-            Ok(_) | Err(Error::UnknownTopic) => Ok(()),
-            Err(error) => Err(error.into()),
-        }
     }
 }

@@ -16,13 +16,15 @@ pub(super) fn space(topic: TopicId) -> String {
 }
 
 impl KinesisTopic {
-    pub(super) async fn load_aborts(&self) -> Result<()> {
-        for (_, item) in self.shared.state.load_all::<(PartitionId, Vec<Aborted>)>(&space(self.id)).await? {
-            let (partition, aborts) = item.value;
+    pub(super) async fn saved_abort_lists(&self) -> Result<Vec<(PartitionId, Vec<Aborted>)>> {
+        Ok(self.shared.state.load_all(&space(self.id)).await?.into_iter().map(|(_, item)| item.value).collect())
+    }
+
+    pub(super) fn add_abort_lists(&self, lists: Vec<(PartitionId, Vec<Aborted>)>) {
+        for (partition, aborts) in lists {
             self.saved_aborts.lock().extend(aborts.last().map(|last| (partition, last.marker)));
             self.partition(partition).add_aborts(aborts);
         }
-        Ok(())
     }
 
     pub(super) async fn save_aborts(&self, previous: &Mark, mark: &Mark) -> Result<()> {
@@ -31,11 +33,13 @@ impl KinesisTopic {
             let aborts = self.partition(partition).aborts_ending_in(from, to);
             let Some(last) = aborts.last().map(|last| last.marker) else { return Ok(()) };
             self.saved_aborts.lock().insert((partition, last));
-            self.shared
-                .state
-                .save(&self.aborts_key(partition, last), &(partition, aborts), Expect::Anything)
-                .await
-                .map(drop)
+            // Another gateway may have saved a list that ends in the same marker, and begins earlier.
+            let merge = |saved: Option<(PartitionId, Vec<Aborted>)>| {
+                let earlier =
+                    saved.into_iter().flat_map(|(_, list)| list).filter(|known| known.marker < aborts[0].marker);
+                Ok((partition, earlier.chain(aborts.iter().copied()).collect::<Vec<_>>()))
+            };
+            self.shared.state.update(&self.aborts_key(partition, last), merge).await.map(drop)
         };
         let saves: Vec<_> = mark.state.partitions.keys().copied().map(save).collect();
         try_join_all(saves).await.map(drop)

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::TryStreamExt;
 use tokio::sync::{Mutex, mpsc};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
@@ -59,7 +60,7 @@ async fn deliver(
         let began = Instant::now();
         let mut events =
             timeout(SILENCE_LIMIT, topic.stream.subscribe(&consumer, shard, &from)).await.map_err(silent)??;
-        while let Some((page, continuation)) = timeout(SILENCE_LIMIT, events.next()).await.map_err(silent)?? {
+        while let Some((page, continuation)) = timeout(SILENCE_LIMIT, events.try_next()).await.map_err(silent)?? {
             from = continuation.map_or(from, StartAt::After);
             let is_last = page.is_last;
             if pages.send(Ok(page)).await.is_err() || is_last {

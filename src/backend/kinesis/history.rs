@@ -8,9 +8,10 @@ use super::numbering::PartitionState;
 use super::record::starts_space;
 use super::shard::Shard;
 use super::topic::KinesisTopic;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::log::SegmentSummary;
 use crate::state::Key;
+use crate::topics::TopicStore;
 use crate::trouble::Trouble;
 use crate::types::{Offset, PartitionId, Timestamp};
 
@@ -23,7 +24,8 @@ impl KinesisTopic {
         let mut sizes_checked = Vec::new();
         loop {
             let enforce = async {
-                for shard in self.shards() {
+                // A finished shard concerns every gateway that leads a partition of it.
+                for shard in self.shards().into_iter().filter(|shard| shard.is_finished() || self.holds(shard)) {
                     self.trim(&shard).await?;
                 }
                 self.forget_expired_aborts().await?;
@@ -39,6 +41,20 @@ impl KinesisTopic {
 
     /// Finds the oldest mark that is still wanted and safe to replay from. Returns whether it moved.
     pub(super) async fn advance_oldest(&self, shard: &Shard) -> Result<bool> {
+        match self.search_oldest(shard).await {
+            // Another gateway has removed the marks, or all of an expired shard.
+            Err(Error::Unavailable(_)) if self.shared.cluster.is_shared() => {
+                let oldest = shard.marks.oldest().await?.unwrap_or_else(|| shard.newest());
+                if oldest.number > 0 && oldest.number <= shard.newest().number {
+                    self.note_oldest(shard, oldest);
+                }
+                Ok(false)
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn search_oldest(&self, shard: &Shard) -> Result<bool> {
         let (horizon, ends) = (self.horizon(), shard.ends());
         let unwanted_before = self.settings().retention.map(|retention| self.shared.clock.now() - retention);
         let cuts_off = |mark: &Mark| mark.cuts_off_earlier(horizon) || Some(mark.state.clock) < unwanted_before;
@@ -162,6 +178,9 @@ impl KinesisTopic {
         for (partition, checked) in (0..).map(PartitionId).zip(checked) {
             let bytes = |mark: &Mark| figure(mark, partition, |state| state.bytes).unwrap_or(0);
             let marked = self.chain(partition).last().map_or(0, |shard| bytes(&shard.newest()));
+            if self.leadership(partition).is_err() {
+                continue;
+            }
             if *checked != (limit, marked)
                 && let Some(mark) =
                     self.last_mark_where(partition, |mark| bytes(mark).saturating_add(limit) <= marked).await?

@@ -3,18 +3,18 @@
 //! Two shards whose ranges overlap are ancestor and descendant, and the ancestor has the lower id. That
 //! still holds when the shards between them have expired, so parent ids are not needed.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use aws_sdk_kinesis::types::StreamStatus;
-use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::timeout;
 
 use super::marks::{Mark, Marks};
 use super::numbering::{Position, ShardState};
-use super::reader;
 use super::record::SavedShard;
+use super::refresh::SavedEnds;
 use super::shard::Shard;
 use super::topic::KinesisTopic;
 use crate::aws::Kind;
@@ -29,38 +29,11 @@ use crate::types::{Offset, PartitionId, ShardId, Timestamp};
 const SETTLED_INTERVAL: Duration = Duration::from_secs(60);
 const UNSETTLED_INTERVAL: Duration = Duration::from_millis(500);
 const FAILING_INTERVAL: Duration = Duration::from_secs(3);
-const CONCURRENT_LOADS: usize = 16;
 
 impl KinesisTopic {
-    /// Loads the shards that have been numbered so far.
-    pub(super) async fn open_shards(self: &Arc<Self>) -> Result<()> {
-        let saved = self.shared.state.load_all::<SavedShard>(&SavedShard::space(self.id)).await?;
-        let load = |saved: SavedShard| {
-            let marks = Marks::new(self.shared.state.clone(), self.id, saved.id);
-            async move { Ok::<_, Error>((saved, marks.oldest().await?.zip(marks.newest().await?))) }
-        };
-        let loads: Vec<_> = saved.into_iter().map(|(_, item)| load(item.value)).collect();
-        let loaded: Vec<_> = stream::iter(loads).buffered(CONCURRENT_LOADS).try_collect().await?;
-        let (marked, unmarked): (Vec<_>, Vec<_>) = loaded.into_iter().partition(|(_, ends)| ends.is_some());
-        for group in [marked, unmarked] {
-            let opens: Vec<_> = group.into_iter().map(|(saved, ends)| self.open_shard(saved, ends)).collect();
-            stream::iter(opens).buffer_unordered(CONCURRENT_LOADS).try_collect::<()>().await?;
-        }
-        // Ancestors first, so that a partition gets its start from its first shard and its end from its last.
-        let (binding, mut seen) = (self.binding(), BTreeSet::new());
-        for shard in self.shards() {
-            self.note_mark(&shard, shard.newest());
-            let oldest = shard.ends().oldest;
-            for id in binding.layout.anchored_in(shard.saved.keys).filter(|&id| seen.insert(id)) {
-                self.partition(id).raise_stream_start(oldest.state.next_offset(id));
-            }
-        }
-        Ok(())
-    }
-
     pub(super) async fn keep_following(self: Arc<Self>) {
         let (trouble, subject) = (Trouble::default(), format!("topic '{}'", self.name));
-        self.shards().into_iter().for_each(|shard| self.start_reader(shard));
+
         loop {
             let interval = match self.reconcile().await {
                 Ok(is_settled) => {
@@ -83,15 +56,20 @@ impl KinesisTopic {
             !shards.iter().any(|other| other.id() < shard.id() && other.saved.keys.overlaps(shard.saved.keys));
         if is_oldest && is_covered(shard, &shards) {
             self.shared.state.delete(&shard.saved.key(self.id), Expect::Anything).await?;
-            self.shards.write().remove(&shard.id());
+            self.drop_shard(shard);
             shard.marks.delete_before(u64::MAX).await?;
         }
         Ok(())
     }
 
+    pub(super) fn drop_shard(&self, shard: &Shard) {
+        self.shards.write().remove(&shard.id());
+    }
+
     /// Returns whether there is nothing more to wait for.
     async fn reconcile(self: &Arc<Self>) -> Result<bool> {
         self.verify_stream().await?;
+        self.tell_of_new_shards().await?;
         let wants_growth = || self.binding().wanted_partitions > self.binding().layout.partition_count();
         if self.is_tiled() && !wants_growth() {
             return Ok(true);
@@ -112,10 +90,24 @@ impl KinesisTopic {
             }
         }
         waiting.iter().for_each(|&keys| self.poke(keys));
-        if waiting.is_empty() && self.is_tiled() && wants_growth() {
+        let is_awaited = |shard: &Arc<Shard>| {
+            !shard.is_finished() && !self.holds(shard) && waiting.iter().any(|keys| keys.overlaps(shard.saved.keys))
+        };
+        self.reload_shards(self.shards().into_iter().filter(is_awaited).collect()).await?;
+        self.tell_of_new_shards().await?;
+        if waiting.is_empty() && self.is_tiled() && wants_growth() && self.is_steward() {
             self.grow_one_step(&listed).await?;
         }
         Ok(self.is_tiled() && !wants_growth())
+    }
+
+    /// The other gateways look at a topic again when its record has been written.
+    async fn tell_of_new_shards(&self) -> Result<()> {
+        if self.shared.cluster.is_shared() && self.owes_news.load(Ordering::Acquire) {
+            self.change_binding(|_| ()).await?;
+            self.owes_news.store(false, Ordering::Release);
+        }
+        Ok(())
     }
 
     async fn add_shard(self: &Arc<Self>, listed: &ListedShard) -> Result<()> {
@@ -124,17 +116,17 @@ impl KinesisTopic {
         };
         let binding = self.change_binding(|binding| binding.layout.fit(listed.keys, native_end)).await?;
         let saved = SavedShard::new(listed.id, listed.keys, &binding.layout);
-        let saved = self.shared.state.save_once(&saved.key(self.id), saved).await?;
-        self.open_shard(saved, None).await?;
+        self.owes_news.store(true, Ordering::Release);
+        self.shared.state.save_once(&saved.key(self.id), saved).await?;
+        self.refresh().await?;
         if binding.layout.anchored_in(listed.keys).next().is_none() {
             let (stream, id) = (&self.stream.name, listed.id);
             tracing::info!("{id} of stream '{stream}' holds no partition, so Kafka producers leave it unused");
         }
-        self.start_reader(self.shards.read()[&listed.id].clone());
         Ok(())
     }
 
-    async fn open_shard(&self, saved: SavedShard, ends: Option<(Arc<Mark>, Arc<Mark>)>) -> Result<()> {
+    pub(super) async fn open_shard(&self, saved: SavedShard, ends: SavedEnds) -> Result<()> {
         let marks = Marks::new(self.shared.state.clone(), self.id, saved.id);
         let (oldest, newest) = match ends {
             Some(ends) => ends,
@@ -146,12 +138,22 @@ impl KinesisTopic {
                 (first.clone(), first)
             }
         };
-        let shard = Shard::new(&self.shared, saved, marks, oldest.clone(), newest);
+        let shard = Shard::new(&self.shared, saved, marks, oldest.clone(), newest.clone());
+        // The gateway that saved a first mark just now may have known of more partitions.
+        if newest.state.partitions.keys().any(|id| id.0 >= self.binding().layout.partition_count()) {
+            self.reload_binding().await?;
+        }
+        self.note_mark(&shard, newest);
         if oldest.number > 0 {
             self.note_oldest(&shard, oldest);
         }
         self.advance_oldest(&shard).await?;
-        self.shards.write().insert(shard.id(), shard);
+        let (id, keys, binding) = (shard.id(), shard.saved.keys, self.binding());
+        self.shards.write().insert(id, shard);
+        let mut homes = self.homes.write();
+        for partition in binding.layout.anchored_in(keys) {
+            homes.entry(partition).and_modify(|home| *home = id.max(*home)).or_insert(id);
+        }
         Ok(())
     }
 
@@ -221,15 +223,10 @@ impl KinesisTopic {
             Err(error) if error.kind == Kind::InUse => Ok(()),
             Err(error) if error.kind == Kind::Unknown => Err(error.into()),
             Err(error) => {
+                tracing::warn!("topic '{}' cannot grow: {error}", self.name);
                 *self.growth_failure.lock() = Some(Error::Refused(error.message));
                 self.change_binding(|binding| binding.wanted_partitions = 0).await.map(drop)
             }
-        }
-    }
-
-    fn start_reader(self: &Arc<Self>, shard: Arc<Shard>) {
-        if !shard.is_finished() {
-            self.tasks.spawn(reader::run(self.clone(), shard));
         }
     }
 

@@ -8,6 +8,7 @@ mod archive;
 mod cache;
 mod fan_out;
 mod history;
+mod leading;
 mod lineage;
 mod marks;
 mod numbering;
@@ -19,6 +20,7 @@ mod provision;
 mod queue;
 mod reader;
 mod record;
+mod refresh;
 #[cfg(test)]
 mod released_formats;
 mod replay;
@@ -39,23 +41,24 @@ use dashmap::DashMap;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use self::cache::Cache;
-use self::record::{Creation, DELETED, Plan, TopicRecord};
+use self::record::{Binding, Creation, DELETED, Plan, TopicRecord};
 pub use self::topic::KinesisTopic;
 use super::TOPICS;
 use crate::aws::kinesis::Kinesis;
 use crate::clock::Clock;
+use crate::cluster::Cluster;
 use crate::error::{Error, Result};
+use crate::live::Live;
 use crate::objects::Objects;
-use crate::state::{Expect, Key, State};
+use crate::state::{Expect, Item, State};
 use crate::tasks::Tasks;
 use crate::topics::settings::Settings;
 use crate::topics::{Backend, Catalog, Mappings, TopicSpec};
-use crate::trouble::Trouble;
 use crate::types::TopicId;
 
-const LEASE_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 const CONCURRENT_OPENS: usize = 8;
 
 /// Clients ask for a missing topic many times a second. Kinesis is asked once in this time.
@@ -82,8 +85,9 @@ pub enum ReadMode {
 pub struct Parts {
     pub kinesis: Kinesis,
     pub state: State,
+    pub cluster: Arc<Cluster>,
     pub catalog: Arc<Catalog>,
-    pub mappings: Arc<Mappings>,
+    pub mappings: Live<Mappings>,
     pub cache_folder: PathBuf,
     pub archive: Option<Objects>,
     pub clock: Clock,
@@ -94,7 +98,6 @@ pub struct Parts {
 pub struct KinesisBackend {
     shared: Arc<Shared>,
     absent_streams: DashMap<String, Instant>,
-    state_trouble: Trouble,
     has_caught_up: AtomicBool,
 }
 
@@ -102,21 +105,22 @@ struct Shared {
     kinesis: Kinesis,
     state: State,
     catalog: Arc<Catalog>,
-    mappings: Arc<Mappings>,
+    mappings: Live<Mappings>,
     cache: Arc<Cache>,
     archive: Option<Objects>,
     clock: Clock,
     tasks: Tasks,
     options: Options,
-    /// Higher than that of every earlier gateway on this state, so their late puts are dropped.
-    epoch: u64,
+    cluster: Arc<Cluster>,
+    /// The gateway is about to leave, and takes no more writes.
+    is_handing_over: CancellationToken,
     queue_room: Arc<Semaphore>,
     topics: DashMap<TopicId, Weak<KinesisTopic>>,
 }
 
 impl Shared {
-    fn new(parts: Parts, epoch: u64) -> Arc<Self> {
-        let Parts { kinesis, state, catalog, mappings, cache_folder, archive, clock, tasks, options } = parts;
+    fn new(parts: Parts) -> Arc<Self> {
+        let Parts { kinesis, state, cluster, catalog, mappings, cache_folder, archive, clock, tasks, options } = parts;
         let cache = Cache::new(cache_folder, options.cache_bytes, clock.clone());
         let (queue_room, topics) = (Arc::new(Semaphore::new(writer::MAX_QUEUED_BYTES)), DashMap::new());
         Arc::new(Self {
@@ -129,7 +133,8 @@ impl Shared {
             clock,
             tasks,
             options,
-            epoch,
+            cluster,
+            is_handing_over: CancellationToken::new(),
             queue_room,
             topics,
         })
@@ -138,11 +143,9 @@ impl Shared {
 
 impl KinesisBackend {
     pub async fn open(parts: Parts) -> Result<Arc<Self>> {
-        parts.kinesis.check_reachable().await?;
         let records = parts.state.load_all::<TopicRecord>(TOPICS).await?;
-        records.iter().try_for_each(|(name, record)| check_mapping(&parts.mappings, name, &record.value))?;
-        let epoch = parts.state.update(&lease_key(), |last: Option<u64>| Ok(last.unwrap_or(0) + 1)).await?;
-        let shared = Shared::new(parts, epoch);
+        records.iter().try_for_each(|(name, record)| check_mapping(&parts.mappings.get(), name, &record.value))?;
+        let shared = Shared::new(parts);
         shared.tasks.spawn(shared.cache.clone().keep_evicting());
 
         for (_, deleted) in shared.state.load_all::<TopicId>(DELETED).await? {
@@ -150,16 +153,15 @@ impl KinesisBackend {
                 shared.tasks.spawn(provision::purge(shared.clone(), deleted.value));
             }
         }
-        let opens: Vec<_> = records.into_iter().map(|(name, record)| reopen(&shared, name, record.value)).collect();
+        let opens: Vec<_> = records.into_iter().map(|(name, record)| reopen(&shared, name, record)).collect();
         stream::iter(opens).buffer_unordered(CONCURRENT_OPENS).try_collect::<()>().await?;
-        let (absent_streams, state_trouble) = Default::default();
-        Ok(Arc::new(Self { shared, absent_streams, state_trouble, has_caught_up: false.into() }))
+        Ok(Arc::new(Self { shared, absent_streams: DashMap::new(), has_caught_up: false.into() }))
     }
 
     /// Loads one topic for reading its marks and its stream. It takes nothing from a gateway that is running.
     pub async fn observe(parts: Parts, name: &str) -> Result<Arc<KinesisTopic>> {
         match parts.state.load(&TopicRecord::key(name)).await?.map(|item| item.value) {
-            Some(TopicRecord::Bound(binding)) => KinesisTopic::load(Shared::new(parts, 0), name.into(), binding).await,
+            Some(TopicRecord::Bound(binding)) => KinesisTopic::load(Shared::new(parts), name.into(), binding).await,
             _ => Err(unknown_topic(name)),
         }
     }
@@ -173,18 +175,19 @@ impl KinesisBackend {
         self.topics().into_iter().find(|topic| topic.name == name).ok_or_else(|| unknown_topic(name))
     }
 
-    /// Returns once another gateway has started on the same state. Its epoch shuts this one's writes out.
-    pub async fn superseded(&self) -> Error {
-        loop {
-            tokio::time::sleep(LEASE_CHECK_INTERVAL).await;
-            match self.shared.state.load::<u64>(&lease_key()).await {
-                Ok(Some(lease)) if lease.value == self.shared.epoch => self.state_trouble.clear("the state store"),
-                Ok(_) => {
-                    return Error::Failed("another gateway has taken over the state table, so this one stops".into());
-                }
-                Err(error) => self.state_trouble.report("the state store", &error),
-            }
+    /// Has each shard's reader save a mark and stop, so that its next holder has little to read again.
+    pub async fn hand_over(&self) {
+        self.shared.is_handing_over.cancel();
+        for shard in self.topics().iter().flat_map(|topic| topic.shards()) {
+            drop(shard.reading.lock().await);
         }
+    }
+
+    /// Refuses mappings that would give a topic another stream.
+    pub fn check_mappings(&self, mappings: &Mappings) -> Result<()> {
+        self.topics().iter().try_for_each(|topic| {
+            check_mapping(mappings, &topic.name, &TopicRecord::Bound(Binding::clone(&topic.binding())))
+        })
     }
 
     fn topics(&self) -> Vec<Arc<KinesisTopic>> {
@@ -193,8 +196,8 @@ impl KinesisBackend {
 
     /// Opens the topic if it has a record, as after a creation that was cut short.
     async fn resume(&self, name: &str) -> Result<bool> {
-        match self.shared.state.load(&TopicRecord::key(name)).await?.map(|item| item.value) {
-            Some(record) if is_visible(&self.shared.mappings, name, &record) => {
+        match self.shared.state.load(&TopicRecord::key(name)).await? {
+            Some(record) if is_visible(&self.shared.mappings.get(), name, &record.value) => {
                 provision::open(&self.shared, name, record).await.map(|()| true)
             }
             Some(_) => Err(provision::foreign_stream(&self.shared.kinesis.stream(name))),
@@ -206,9 +209,12 @@ impl KinesisBackend {
         if let Some(other) = self.topics().iter().find(|topic| topic.stream.name == plan.stream) {
             return Err(Error::Refused(format!("stream '{}' already belongs to topic '{}'", plan.stream, other.name)));
         }
-        let record = TopicRecord::Planned(plan);
-        self.shared.state.save(&TopicRecord::key(name), &record, Expect::Absent).await?;
-        provision::open(&self.shared, name, record).await
+        let value = TopicRecord::Planned(plan);
+        match self.shared.state.save(&TopicRecord::key(name), &value, Expect::Absent).await {
+            // Another gateway was quicker.
+            Err(Error::Conflict) if self.resume(name).await? => Err(Error::TopicExists(name.into())),
+            saved => provision::open(&self.shared, name, Item { value, version: saved? }).await,
+        }
     }
 }
 
@@ -219,13 +225,15 @@ impl Backend for KinesisBackend {
     }
 
     async fn create(&self, spec: TopicSpec) -> Result<()> {
+        let is_bound = |record: Item<TopicRecord>| matches!(record.value, TopicRecord::Bound(_));
+        let existed = self.shared.state.load(&TopicRecord::key(&spec.name)).await?.is_some_and(is_bound);
         if self.resume(&spec.name).await? {
-            return Ok(());
+            return if existed { Err(Error::TopicExists(spec.name)) } else { Ok(()) };
         }
-        let stream = self.shared.kinesis.stream(&self.shared.mappings.stream_for(&spec.name));
+        let stream = self.shared.kinesis.stream(&self.shared.mappings.get().stream_for(&spec.name));
         if provision::describe_settled(&stream).await?.is_some() {
             self.absent_streams.remove(&stream.name);
-            return Err(match self.adopt(&spec.name).await? {
+            return Err(match self.resume(&spec.name).await? || self.adopt(&spec.name).await? {
                 true => Error::TopicExists(spec.name),
                 false => provision::foreign_stream(&stream),
             });
@@ -241,8 +249,9 @@ impl Backend for KinesisBackend {
     }
 
     async fn adopt(&self, topic: &str) -> Result<bool> {
-        let Some(mapping) = self.shared.mappings.find(topic) else { return Ok(false) };
-        let stream = self.shared.kinesis.stream(&self.shared.mappings.stream_for(topic));
+        let mappings = self.shared.mappings.get();
+        let Some(mapping) = mappings.find(topic) else { return Ok(false) };
+        let stream = self.shared.kinesis.stream(&mappings.stream_for(topic));
         self.absent_streams.retain(|_, seen| seen.elapsed() < ABSENCE_LIFETIME);
         if self.absent_streams.contains_key(&stream.name) || self.absent_streams.len() >= MAX_ABSENCES {
             return Ok(false);
@@ -256,16 +265,33 @@ impl Backend for KinesisBackend {
         }
         let (overrides, partitions) = (mapping.config.clone(), mapping.partitions);
         archive::check(&self.shared, &Settings::new(overrides.clone())?)?;
-        self.carry_out(
-            topic,
-            Plan { id: TopicId::random(), stream: stream.name, overrides, partitions, creation: None },
-        )
-        .await?;
-        Ok(true)
+        let plan = Plan { id: TopicId::random(), stream: stream.name, overrides, partitions, creation: None };
+        match self.carry_out(topic, plan).await {
+            Ok(()) | Err(Error::TopicExists(_)) => Ok(true),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn outdated(&self) -> Result<Vec<String>> {
+        self.outdated_topics().await
+    }
+
+    async fn refresh(&self, topic: &str) -> Result<()> {
+        self.refresh_topic(topic).await
+    }
+
+    async fn exists(&self, topic: TopicId) -> Result<bool> {
+        Ok(self
+            .shared
+            .state
+            .load_all::<TopicRecord>(TOPICS)
+            .await?
+            .iter()
+            .any(|(_, record)| record.value.id() == topic))
     }
 
     async fn adoptable(&self) -> Result<Vec<String>> {
-        let mappings = &self.shared.mappings;
+        let mappings = self.shared.mappings.get();
         let mut topics: Vec<String> = mappings.exact().map(|mapping| mapping.topic.clone()).collect();
         if mappings.patterns().next().is_some() {
             topics.extend(
@@ -278,7 +304,7 @@ impl Backend for KinesisBackend {
     /// One broken topic does not take the gateway out of service, and neither does a topic made later.
     fn obstacles(&self) -> Vec<String> {
         let topics = self.topics();
-        let mut obstacles: Vec<String> = self.state_trouble.get().iter().map(Error::to_string).collect();
+        let mut obstacles: Vec<String> = Vec::new();
         if !self.has_caught_up.load(Ordering::Relaxed) {
             let behind = topics.iter().filter(|topic| topic.format.is_some() && topic.is_catching_up());
             obstacles.extend(behind.map(|topic| format!("topic '{}' is catching up with its stream", topic.name)));
@@ -291,11 +317,11 @@ impl Backend for KinesisBackend {
     }
 }
 
-async fn reopen(shared: &Arc<Shared>, name: String, record: TopicRecord) -> Result<()> {
-    if !is_visible(&shared.mappings, &name, &record) {
+async fn reopen(shared: &Arc<Shared>, name: String, record: Item<TopicRecord>) -> Result<()> {
+    if !is_visible(&shared.mappings.get(), &name, &record.value) {
         return Ok(());
     }
-    let was_planned = matches!(record, TopicRecord::Planned(_));
+    let was_planned = matches!(record.value, TopicRecord::Planned(_));
     match provision::open(shared, &name, record).await {
         Err(error) if was_planned => tracing::warn!("cannot finish creating topic '{name}': {error}"),
         opened => opened?,
@@ -322,10 +348,6 @@ fn check_mapping(mappings: &Mappings, name: &str, record: &TopicRecord) -> Resul
         ))),
         _ => Ok(()),
     }
-}
-
-fn lease_key() -> Key {
-    Key::new("cluster", "epoch")
 }
 
 fn unknown_topic(name: &str) -> Error {

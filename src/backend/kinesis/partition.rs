@@ -11,6 +11,7 @@ use tokio::time::{Instant, timeout_at};
 use super::cache::CachedLog;
 use super::numbering::{NumberedBatch, PartitionState};
 use crate::clock::Clock;
+use crate::cluster::{Epoch, Tenure};
 use crate::error::{Error, Result};
 use crate::log::{EndWatch, Origin, ReadLimit, SegmentSummary};
 use crate::sequencer::{Aborted, Aborts, ProducerView, Sequencer};
@@ -34,14 +35,24 @@ pub struct Partition {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Status {
+    /// Another gateway leads the partition, or this one has yet to load what that left.
+    Unclaimed,
     /// The reader has not reached the tip yet, so the end is not known.
     CatchingUp,
     Live,
     Stopped(Error),
 }
 
+impl Status {
+    pub fn is_pending(&self) -> bool {
+        matches!(self, Self::Unclaimed | Self::CatchingUp)
+    }
+}
+
 struct Inner {
     status: Status,
+    /// What this gateway's puts carry. It is kept through a split or merge that stays on this gateway.
+    epoch: Option<Epoch>,
     /// When the last page that reached the tip was asked for.
     tip: Option<Instant>,
     /// Somebody is waiting for the next such page.
@@ -122,6 +133,9 @@ impl Inner {
         let archived = self.archived_at(offset);
         let extent = if archived.is_none() && offset >= self.tail.log.start() {
             self.tail.log.read(offset, bounds.end, limit)?
+        } else if archived.is_none() && offset < self.stream_start {
+            // A replay may still have the records, but which of them were aborted has been forgotten.
+            return Ok(None);
         } else if let Some(replay) = self.replays.iter_mut().find(|replay| replay.serves(offset, archived)) {
             replay.last_used = used.unwrap_or(replay.last_used);
             replay.cached.log.read(offset, replay.end, limit)?
@@ -148,7 +162,8 @@ impl Inner {
 impl Partition {
     pub(super) fn new(tail: CachedLog, clock: Clock) -> Self {
         let inner = Inner {
-            status: Status::CatchingUp,
+            status: Status::Unclaimed,
+            epoch: None,
             tip: None,
             wants_tip: false,
             doubted: BTreeMap::new(),
@@ -176,9 +191,38 @@ impl Partition {
         self.end.wake();
     }
 
-    /// Everything from before `asked_at` has been numbered. Returns whether the partition has just become live.
-    pub fn note_tip(&self, asked_at: Instant) -> bool {
+    /// None unless the partition is live.
+    pub fn epoch(&self) -> Option<u64> {
+        let inner = self.inner.lock();
+        inner.epoch.filter(|_| inner.status == Status::Live).map(|epoch| epoch.number)
+    }
+
+    /// All that earlier leaders saved has been loaded.
+    pub fn claim(&self) {
         let mut inner = self.inner.lock();
+        if inner.status == Status::Unclaimed {
+            inner.status = Status::CatchingUp;
+        }
+        self.end.wake();
+    }
+
+    pub fn unclaim(&self) {
+        let mut inner = self.inner.lock();
+        (inner.status, inner.epoch) = (Status::Unclaimed, None);
+        self.end.wake();
+    }
+
+    pub fn unclaim_unless_within(&self, tenure: Tenure) {
+        let epoch = self.inner.lock().epoch;
+        if epoch.is_none_or(|epoch| !epoch.is_within(tenure)) {
+            self.unclaim();
+        }
+    }
+
+    /// Everything from before `asked_at` has been numbered. Returns whether the partition has just become live.
+    pub fn note_tip(&self, asked_at: Instant, epoch: Epoch) -> bool {
+        let mut inner = self.inner.lock();
+        inner.epoch.get_or_insert(epoch);
         inner.tip = Some(asked_at);
         let has_become_live = std::mem::replace(&mut inner.status, Status::Live) != Status::Live;
         if std::mem::take(&mut inner.wants_tip) || has_become_live {
@@ -285,10 +329,11 @@ impl Partition {
     }
 
     /// `poke` has the reader look at the tip.
-    pub async fn bounds(&self, poke: impl Fn()) -> Result<Bounds> {
+    pub async fn bounds(&self, check_leader: impl Fn() -> Result<()>, poke: impl Fn()) -> Result<Bounds> {
         let (waiter, asked_at) = (Arc::new(Notify::new()), Instant::now());
         loop {
             self.end.register(&waiter);
+            check_leader()?;
             let (status, is_current) = {
                 let mut inner = self.inner.lock();
                 let is_current = inner.tip >= Some(asked_at);
@@ -302,7 +347,7 @@ impl Partition {
                     let _ = timeout_at(asked_at + TIP_PATIENCE, waiter.notified()).await;
                 }
                 Status::Stopped(error) => return Err(error),
-                Status::CatchingUp => waiter.notified().await,
+                Status::Unclaimed | Status::CatchingUp => waiter.notified().await,
             }
         }
     }
@@ -311,6 +356,9 @@ impl Partition {
         let inner = &mut *self.inner.lock();
         let bounds = inner.bounds(self.end.get());
         let nothing_yet = || Ok(Lookup::Found(Slice { bounds, extent: None, aborted: Vec::new() }));
+        if inner.status == Status::Unclaimed {
+            return Err(catching_up());
+        }
         if offset < bounds.start {
             return Err(Error::OffsetOutOfRange);
         }
@@ -319,9 +367,7 @@ impl Partition {
                 Status::Live if offset == bounds.end => nothing_yet(),
                 Status::Live => inner.judge_past_the_end(offset),
                 // An empty reply would tell a client that it has read everything.
-                Status::CatchingUp => {
-                    Err(Error::Unavailable("the gateway is still catching up with the stream".into()))
-                }
+                Status::Unclaimed | Status::CatchingUp => Err(catching_up()),
                 Status::Stopped(error) => Err(error.clone()),
             };
         }
@@ -422,4 +468,8 @@ impl Replay {
     fn serves(&self, offset: Offset, archived: Option<SegmentSummary>) -> bool {
         self.archived() == archived && (archived.is_some() || (self.cached.log.start()..self.end).contains(&offset))
     }
+}
+
+fn catching_up() -> Error {
+    Error::Unavailable("the gateway is still catching up with the stream".into())
 }

@@ -1,5 +1,6 @@
 //! Binds topics to streams and takes them apart again. Each step can be repeated after a crash.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ use crate::aws::kinesis::{Facts, Identity, ListedShard, Stream};
 use crate::error::{Error, Result};
 use crate::format::DEFAULT_RECORD_BYTES;
 use crate::layout::{HashRange, Layout};
-use crate::state::{Expect, Key};
+use crate::state::{Expect, Item, Key, Version};
 use crate::topics::Start;
 use crate::topics::settings::Settings;
 use crate::types::{Timestamp, TopicId};
@@ -49,6 +50,7 @@ pub fn assumed_facts(binding: &Binding) -> Facts {
         retention: Duration::from_hours(MAX_RETENTION_HOURS),
         max_record_bytes: DEFAULT_RECORD_BYTES,
         is_on_demand: false,
+        is_encrypted: false,
         ignores_hash_keys: false,
     }
 }
@@ -59,8 +61,10 @@ pub async fn set_retention(stream: &Stream, settings: &Settings) -> Result<Facts
     if facts.retention == wanted || facts.retention > wanted && archive::is_archived(settings) {
         return Ok(facts);
     }
-    stream.change_retention(facts.retention, wanted).await?;
-    await_active(stream).await
+    let changed = stream.change_retention(facts.retention, wanted).await;
+    // A refusal may only mean that another gateway, or the SDK's first attempt, has made the change.
+    let facts = await_active(stream).await?;
+    Ok(if facts.retention == wanted { Ok(facts) } else { changed.map(|()| facts) }?)
 }
 
 /// Describes the stream once it is neither being created nor being deleted.
@@ -69,10 +73,18 @@ pub async fn describe_settled(stream: &Stream) -> Result<Option<Facts>> {
 }
 
 /// Opens the topic that a record describes, after carrying out its plan if it is only planned.
-pub async fn open(shared: &Arc<Shared>, name: &str, record: TopicRecord) -> Result<()> {
-    let binding = match record {
-        TopicRecord::Bound(binding) => binding,
-        TopicRecord::Planned(plan) => bind(shared, name, plan).await?,
+pub async fn open(shared: &Arc<Shared>, name: &str, mut record: Item<TopicRecord>) -> Result<()> {
+    let binding = loop {
+        match record.value {
+            TopicRecord::Bound(binding) => break binding,
+            TopicRecord::Planned(plan) => match bind(shared, name, plan, record.version).await {
+                // Another gateway is carrying out the same plan.
+                Err(Error::Conflict) => {
+                    record = shared.state.load(&TopicRecord::key(name)).await?.ok_or(Error::Conflict)?
+                }
+                bound => break bound.inspect(|_| shared.cluster.announce())?,
+            },
+        }
     };
     KinesisTopic::load(shared.clone(), name.into(), binding).await?.serve()
 }
@@ -91,8 +103,13 @@ pub async fn delete(topic: &KinesisTopic) -> Result<()> {
         topic.stream.delete().await?;
     }
     shared.state.save(&Key::new(DELETED, topic.id.to_string()), &topic.id, Expect::Anything).await?;
-    shared.state.delete(&TopicRecord::key(&topic.name), Expect::Anything).await?;
+    let key = TopicRecord::key(&topic.name);
+    // Another gateway may have deleted the topic, and made a new one of its name.
+    if let Some(record) = shared.state.load::<TopicRecord>(&key).await?.filter(|record| record.value.id() == topic.id) {
+        shared.state.delete(&key, Expect::Version(record.version)).await?;
+    }
     topic.close();
+    shared.cluster.announce();
     shared.tasks.spawn(purge(shared.clone(), topic.id));
     Ok(())
 }
@@ -114,21 +131,26 @@ pub async fn purge(shared: Arc<Shared>, topic: TopicId) {
     }
 }
 
-async fn bind(shared: &Shared, name: &str, mut plan: Plan) -> Result<Binding> {
+async fn bind(shared: &Shared, name: &str, mut plan: Plan, mut version: Version) -> Result<Binding> {
     let (stream, key) = (shared.kinesis.stream(&plan.stream), TopicRecord::key(name));
-    let facts = match prepare_stream(shared, &stream, &key, &mut plan).await {
+    let facts = match prepare_stream(shared, &stream, &key, &mut plan, &mut version).await {
         Ok(facts) => facts,
         Err(error) => {
             // Unless a stream was made, or may yet appear, the name is free again.
-            if !matches!(error, Error::TimedOut(_)) && (plan.creation.is_none() || stream.describe().await == Ok(None))
+            if !matches!(error, Error::TimedOut(_) | Error::Conflict)
+                && (plan.creation.is_none() || stream.describe().await == Ok(None))
             {
-                shared.state.delete(&key, Expect::Anything).await?;
+                shared.state.delete(&key, Expect::Version(version)).await?;
             }
             return Err(error);
         }
     };
-    let start =
-        shared.mappings.find(name).filter(|_| plan.creation.is_none()).map_or(Start::Earliest, |mapping| mapping.start);
+    let start = shared
+        .mappings
+        .get()
+        .find(name)
+        .filter(|_| plan.creation.is_none())
+        .map_or(Start::Earliest, |mapping| mapping.start);
     let (now, mut listed) = (shared.clock.now(), stream.list_shards().await?);
     listed.retain(|shard| shard.is_open || start != Start::Latest);
     let mut roots = oldest_shards(&listed);
@@ -139,12 +161,21 @@ async fn bind(shared: &Shared, name: &str, mut plan: Plan) -> Result<Binding> {
     }
     let layout = Layout::new(&ranges, plan.partitions.unwrap_or(ranges.len() as u32));
 
-    shared.state.delete_until(&SavedShard::space(plan.id), |_| false).await?;
-    let save = async |root: ListedShard| {
-        let saved = SavedShard::new(root.id, root.keys, &layout);
-        shared.state.save(&saved.key(plan.id), &saved, Expect::Anything).await.map(drop)
-    };
-    let saves: Vec<_> = roots.into_iter().map(save).collect();
+    let mut wanted: BTreeMap<String, SavedShard> =
+        roots.iter().map(|root| (root.id.to_string(), SavedShard::new(root.id, root.keys, &layout))).collect();
+    let found = shared.state.load_all::<SavedShard>(&SavedShard::space(plan.id)).await?;
+    // While the plan stands as it was, what has been found is from an attempt that did not finish.
+    if shared.state.get(&key).await?.map(|record| record.version) != Some(version) {
+        return Err(Error::Conflict);
+    }
+    for (id, shard) in found {
+        match wanted.get(&id) == Some(&shard.value) {
+            true => drop(wanted.remove(&id)),
+            false => shared.state.delete(&shard.value.key(plan.id), Expect::Version(shard.version)).await?,
+        }
+    }
+    let save = async |saved: SavedShard| shared.state.save_once(&saved.key(plan.id), saved).await.map(drop);
+    let saves: Vec<_> = wanted.into_values().map(save).collect();
     stream::iter(saves).buffer_unordered(CONCURRENT_SAVES).try_collect::<()>().await?;
 
     // Numbering must start where it can be repeated, which is some way inside retention.
@@ -164,15 +195,17 @@ async fn bind(shared: &Shared, name: &str, mut plan: Plan) -> Result<Binding> {
         identity: facts.identity,
         wanted_partitions: 0,
     };
-    let replace_plan = |record| match record {
-        Some(TopicRecord::Planned(Plan { id, .. })) if id == binding.id => Ok(TopicRecord::Bound(binding.clone())),
-        _ => Err(Error::Conflict),
-    };
-    shared.state.update(&key, replace_plan).await?;
+    shared.state.save(&key, &TopicRecord::Bound(binding.clone()), Expect::Version(version)).await?;
     Ok(binding)
 }
 
-async fn prepare_stream(shared: &Shared, stream: &Stream, key: &Key, plan: &mut Plan) -> Result<Facts> {
+async fn prepare_stream(
+    shared: &Shared,
+    stream: &Stream,
+    key: &Key,
+    plan: &mut Plan,
+    version: &mut Version,
+) -> Result<Facts> {
     let Some(Creation { shards, asked_at }) = plan.creation else { return await_active(stream).await };
     match describe_settled(stream).await? {
         Some(Facts { identity: Identity { created, .. }, .. })
@@ -184,7 +217,7 @@ async fn prepare_stream(shared: &Shared, stream: &Stream, key: &Key, plan: &mut 
         Some(_) => {}
         None => {
             plan.creation = Some(Creation { shards, asked_at: Some(shared.clock.now()) });
-            shared.state.save(key, &TopicRecord::Planned(plan.clone()), Expect::Anything).await?;
+            *version = shared.state.save(key, &TopicRecord::Planned(plan.clone()), Expect::Version(*version)).await?;
             match stream.create(shards).await {
                 // The SDK's retry finds the stream that its first attempt made.
                 Err(error) if error.kind == Kind::InUse => {}
@@ -198,6 +231,15 @@ async fn prepare_stream(shared: &Shared, stream: &Stream, key: &Key, plan: &mut 
                 }
                 created => created?,
             }
+        }
+    }
+    // Before the topic is bound, so that no record is ever stored without the key.
+    if let Some(kms_key) = shared.mappings.get().find(&key.name).and_then(|mapping| mapping.kms_key.clone())
+        && !await_active(stream).await?.is_encrypted
+    {
+        let encrypted = stream.encrypt(&kms_key).await;
+        if !await_active(stream).await?.is_encrypted {
+            encrypted?;
         }
     }
     set_retention(stream, &Settings::new(plan.overrides.clone())?).await

@@ -187,7 +187,7 @@ impl Queue {
         }
         let Some(unread) = self.unread.pop_front_if(|unread| unread.id == read_back.id) else { return };
         let Some(outcomes) = read_back.outcomes else {
-            return unread.answer_all(&Error::Unavailable("another gateway has taken the partition over".into()));
+            return unread.answer_all(&Error::Elsewhere);
         };
         for (caller, outcome) in unread.callers.into_iter().zip(outcomes) {
             caller.answer(outcome.map(|offset| Written { offset, log_start, throttled: unread.throttled }));

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::TryFutureExt;
+use futures_util::future::join3;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -16,6 +17,7 @@ use super::source::Source;
 use super::topic::KinesisTopic;
 use crate::aws::Kind;
 use crate::aws::kinesis::{Page, ShardRecord, StartAt};
+use crate::cluster::{Epoch, Tenure};
 use crate::error::{Error, Result};
 use crate::types::Timestamp;
 
@@ -34,6 +36,7 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 struct Reader<'a> {
     topic: &'a Arc<KinesisTopic>,
     shard: &'a Arc<Shard>,
+    epoch: Epoch,
     binding: Arc<Binding>,
     routes: Routes,
     /// The next mark, as it would be if it were saved now.
@@ -44,10 +47,10 @@ struct Reader<'a> {
     reported_at: Instant,
 }
 
-/// Reads the shard to its end. After any error it starts again from the newest saved mark.
-pub async fn run(topic: Arc<KinesisTopic>, shard: Arc<Shard>) {
-    let subject = topic.subject(&shard);
-    while let Err(error) = Reader::follow(&topic, &shard).await {
+/// Reads the shard to its end, or until the gateway hands over. After any error it starts again from the newest mark.
+pub async fn run(topic: &Arc<KinesisTopic>, shard: &Arc<Shard>, tenure: Tenure) {
+    let (subject, _reading) = (topic.subject(shard), shard.reading.lock().await);
+    while let Err(error) = Reader::follow(topic, shard, tenure).await {
         shard.trouble.report(&subject, &error);
         if error.is_transient() {
             sleep(RETRY_INTERVAL).await;
@@ -61,17 +64,29 @@ pub async fn run(topic: Arc<KinesisTopic>, shard: Arc<Shard>) {
 }
 
 impl<'a> Reader<'a> {
-    async fn follow(topic: &'a Arc<KinesisTopic>, shard: &'a Arc<Shard>) -> Result<()> {
-        topic.verify_stream().await?;
-        if let Some(newest) = shard.marks.newest().await? {
-            topic.note_mark(shard, newest);
+    async fn follow(topic: &'a Arc<KinesisTopic>, shard: &'a Arc<Shard>, tenure: Tenure) -> Result<()> {
+        let epoch = topic.shared.cluster.take_epoch(&topic.shared.state, topic.slot(shard.id()), tenure);
+        let (epoch, verified, newest) = join3(epoch, topic.verify_stream(), shard.marks.newest()).await;
+        let (epoch, (), newest) = (epoch?, verified?, newest?);
+        topic.refresh().await?;
+        let (binding, is_news) =
+            (topic.binding(), newest.as_ref().is_some_and(|newest| newest.number > shard.newest().number));
+        newest.into_iter().for_each(|newest| topic.note_mark(shard, newest));
+        topic.advance_oldest(shard).await?;
+        for id in binding.layout.anchored_in(shard.saved.keys).filter(|_| !shard.is_finished()) {
+            // That mark may lie past this gateway's puts, which would then never be read back.
+            if is_news && topic.partition(id).epoch().is_some() {
+                topic.writer.fail(id, &Error::Conflict);
+            }
+            topic.partition(id).claim();
         }
-        let (binding, mut progress) = (topic.binding(), Mark::clone(&shard.newest()));
-        let (routes, marked_up_to, now) = (topic.routes(shard, &binding), progress.read_up_to, Instant::now());
+        let mut progress = Mark::clone(&shard.newest());
+        let (routes, marked_up_to, now) = (routes_for(topic, shard, &binding), progress.read_up_to, Instant::now());
         progress.advance();
         let mut reader = Self {
             topic,
             shard,
+            epoch,
             binding,
             routes,
             progress,
@@ -83,15 +98,22 @@ impl<'a> Reader<'a> {
         if reader.progress.retention < topic.facts().retention {
             reader.give_up_what_expired_earlier().await?;
         }
-        let mut source = Source::new(topic, shard);
+        let mut source = Source::new(topic, shard, epoch);
         while !reader.progress.is_final {
             // Taken before the read, so that a pause of the machine never counts as time that was read.
             let began = topic.shared.clock.now();
-            let (page, asked_at) = reader.read(&mut source).await?;
+            let Some(read) = topic.shared.is_handing_over.run_until_cancelled(reader.read(&mut source)).await else {
+                return if reader.progress.span.records > 0 {
+                    reader.mark_now().await
+                } else {
+                    reader.await_saving().await
+                };
+            };
+            let (page, asked_at) = read?;
             // Checked after the read, since records may have expired while it was held up.
             if reader.progress.read_up_to + source.crossed_empty() <= topic.horizon() {
                 reader.jump(topic.horizon() + EXPIRY_MARGIN).await?;
-                source = Source::new(topic, shard);
+                source = Source::new(topic, shard, epoch);
                 continue;
             }
             reader.take_in(&page.records).await?;
@@ -178,6 +200,12 @@ impl<'a> Reader<'a> {
                     );
                     self.refresh_routes();
                 }
+                Err(Blocked::UnknownPartition) => {
+                    self.topic.reload_binding().await?;
+                    self.refresh_routes();
+                    // If the layout does not have it now, it never had.
+                    self.routes.unknown_from = None;
+                }
                 Err(Blocked::UnknownVersion(version)) => {
                     return Err(Error::Unreadable(format!(
                         "record {} has an envelope of version {version}, from a later release: upgrade this gateway",
@@ -186,6 +214,7 @@ impl<'a> Reader<'a> {
                 }
             }
         }
+        self.routes.unknown_from = Some(self.binding.layout.partition_count());
         self.progress.span.add(record);
         self.progress.read_up_to = self.progress.read_up_to.max(self.progress.state.clock);
         // A backlog that is being caught up with is not traffic.
@@ -206,7 +235,7 @@ impl<'a> Reader<'a> {
         if !numbered.batches.is_empty() {
             self.progress.state.partitions.iter().for_each(|(&id, state)| self.topic.partition(id).publish(state));
         }
-        for put in numbered.puts.into_iter().filter(|put| put.id.epoch == self.topic.shared.epoch) {
+        for put in numbered.puts {
             let log_start = self.topic.partition(put.partition).start();
             self.topic.writer.handle_read_back(put, log_start);
         }
@@ -219,7 +248,7 @@ impl<'a> Reader<'a> {
             self.shard.trouble.clear(&self.topic.subject(self.shard));
         }
         if page.is_at_tip() {
-            self.topic.note_tip(&self.routes.partitions, asked_at);
+            self.topic.note_tip(&self.routes.partitions, asked_at, self.epoch);
             self.reported_at = Instant::now();
         } else if !page.is_last && self.reported_at.elapsed() >= PROGRESS_INTERVAL {
             tracing::info!("{}: catching up, {} s behind", self.topic.subject(self.shard), page.behind.as_secs());
@@ -302,7 +331,14 @@ impl<'a> Reader<'a> {
     fn refresh_routes(&mut self) {
         let binding = self.topic.binding();
         if !Arc::ptr_eq(&binding, &self.binding) {
-            (self.routes, self.binding) = (self.topic.routes(self.shard, &binding), binding);
+            (self.routes, self.binding) = (routes_for(self.topic, self.shard, &binding), binding);
         }
     }
+}
+
+/// Only the reader goes past the marks, so only it can meet a partition that its layout lacks.
+fn routes_for(topic: &KinesisTopic, shard: &Shard, binding: &Binding) -> Routes {
+    let mut routes = topic.routes(shard, binding);
+    routes.unknown_from = Some(binding.layout.partition_count());
+    routes
 }

@@ -8,10 +8,10 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::Shared;
 use super::marks::{Mark, Marks};
 use super::poller::Budget;
 use super::record::SavedShard;
+use super::{AtomicBool, Shared};
 use crate::checkpoints::{Offsets, Place};
 use crate::meters::ShardMeter;
 use crate::trouble::Trouble;
@@ -26,6 +26,10 @@ pub struct Shard {
     pub has_news: Notify,
     /// One replay at a time, since they share the shard's reads and often want the same records.
     pub replay_turn: tokio::sync::Mutex<()>,
+    /// A task follows the shard's lease.
+    pub is_watched: AtomicBool,
+    /// Held by the shard's reader.
+    pub reading: tokio::sync::Mutex<()>,
     pub trouble: Trouble,
     pub meter: Arc<ShardMeter>,
     /// The distance from the tip at the reader's last page, and when that was.
@@ -53,6 +57,8 @@ impl Shard {
             budget: Budget::new(shared.options.polls_per_second),
             has_news: Notify::new(),
             replay_turn: tokio::sync::Mutex::default(),
+            is_watched: false.into(),
+            reading: tokio::sync::Mutex::default(),
             trouble: Trouble::default(),
             meter: Arc::default(),
             behind: Mutex::new((behind, Instant::now())),

@@ -15,6 +15,7 @@ use super::shard::Shard;
 use super::topic::KinesisTopic;
 use crate::aws::AwsError;
 use crate::aws::kinesis::{MAX_PAGE_RECORDS, Page};
+use crate::cluster::Epoch;
 use crate::types::{PartitionId, Timestamp};
 
 const IDLE_POLL_INTERVAL: Duration = Duration::from_secs(1);
@@ -34,6 +35,7 @@ const MAX_RETRY: Duration = Duration::from_secs(600);
 pub struct Source<'a> {
     topic: &'a Arc<KinesisTopic>,
     shard: &'a Shard,
+    epoch: Epoch,
     poller: Poller,
     subscription: Option<Subscription>,
     /// Since when the subscription has brought the pages. Until its first, polling goes on.
@@ -56,10 +58,11 @@ struct EmptyRun {
 }
 
 impl<'a> Source<'a> {
-    pub fn new(topic: &'a Arc<KinesisTopic>, shard: &'a Shard) -> Self {
+    pub fn new(topic: &'a Arc<KinesisTopic>, shard: &'a Shard, epoch: Epoch) -> Self {
         Self {
             topic,
             shard,
+            epoch,
             poller: Poller::default(),
             subscription: None,
             delivering_since: None,
@@ -83,7 +86,7 @@ impl<'a> Source<'a> {
     ) -> Result<(Page, Instant), AwsError> {
         let now = self.topic.shared.clock.now();
         if now.since(std::mem::replace(&mut self.last_call, now)) > MAX_PAUSE && self.subscription.is_some() {
-            *self = Self::new(self.topic, self.shard);
+            *self = Self::new(self.topic, self.shard, self.epoch);
         }
         let is_forced = self.topic.shared.options.read == ReadMode::FanOut;
         let is_wanted =
@@ -144,7 +147,7 @@ impl<'a> Source<'a> {
                 page = receive(self.topic, &mut self.subscription) => return page,
                 // With pushed records there is nothing to ask for: the tip is where the reader stands.
                 () = self.shard.has_news.notified() => if self.is_at_tip {
-                    self.topic.note_tip(partitions, Instant::now());
+                    self.topic.note_tip(partitions, Instant::now(), self.epoch);
                 },
                 () = sleep_until(overdue_at.unwrap_or_else(Instant::now)), if overdue_at.is_some() => {
                     overdue_at = None;

@@ -1,6 +1,6 @@
 //! One topic on Kinesis: what its reader, writer and replays share, and what Kafka clients call.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -15,21 +15,26 @@ use super::marks::{EXPIRY_MARGIN, Mark};
 use super::numbering::Routes;
 use super::partition::{Lookup, Partition, Status};
 use super::plain_writer::PlainWriter;
-use super::record::{Binding, TopicRecord, starts_space};
+use super::record::{Binding, TopicRecord};
 use super::shard::Shard;
 use super::writer::Writer;
-use super::{Shared, archive, provision, replay};
+use super::{AtomicBool, Shared, archive, provision, replay};
 use crate::aws::kinesis::{Facts, Stream};
 use crate::batch::ValidBatch;
 use crate::checkpoints::{Checkpoint, Offsets};
+use crate::cluster::Epoch;
+use crate::coalesced::Coalesced;
 use crate::error::{Error, Result};
 use crate::format::{Format, Packing};
 use crate::layout::{HashKey, HashRange};
 use crate::log::ReadLimit;
 use crate::sequencer::ProducerView;
+use crate::state::{Item, Version};
 use crate::tasks::Tasks;
 use crate::topics::settings::{RETENTION_MS, Settings};
-use crate::topics::{Bounds, Receipt, ShardView, Slice, StreamView, Topic, TopicStore, WriteOptions};
+use crate::topics::{
+    Bounds, Leadership, Mappings, Receipt, ShardView, Slice, StreamView, Topic, TopicStore, WriteOptions,
+};
 use crate::types::{Offset, PartitionId, ShardId, Timestamp, TopicId};
 
 /// The readers of a stream all ask about it at once. They share an answer that is this fresh.
@@ -53,6 +58,14 @@ pub struct KinesisTopic {
     pub(super) manifest: Mutex<archive::Manifest>,
     /// The partition and the last marker of each saved list of aborted transactions.
     pub(super) saved_aborts: Mutex<BTreeSet<(PartitionId, Offset)>>,
+    /// By partition, the last shard to hold its anchor, once that has been looked up.
+    pub(super) homes: RwLock<HashMap<PartitionId, ShardId>>,
+    pub(super) refreshes: Coalesced<Result<()>>,
+    /// The version of the topic's record and the cluster's view that the last whole refresh saw.
+    pub(super) refreshed: Mutex<Option<(Version, u64)>>,
+    /// A shard has been added, and the other gateways have not been told.
+    pub(super) owes_news: AtomicBool,
+    pub(super) is_archive_in_doubt: AtomicBool,
     this: Weak<Self>,
     view: RwLock<View>,
     binding_turn: tokio::sync::Mutex<()>,
@@ -70,11 +83,7 @@ struct View {
 impl KinesisTopic {
     /// A stream that is missing or cannot be described stops this topic, and not the gateway.
     pub(super) async fn load(shared: Arc<Shared>, name: String, binding: Binding) -> Result<Arc<Self>> {
-        let format = shared
-            .mappings
-            .find(&name)
-            .and_then(|mapping| mapping.format)
-            .or(binding.is_owned.then_some(Format::Packed(Packing::Kpl)));
+        let format = format_of(&shared.mappings.get(), &name, &binding);
         let view = View {
             facts: provision::assumed_facts(&binding),
             settings: Settings::new(binding.overrides.clone())?,
@@ -94,6 +103,11 @@ impl KinesisTopic {
             growth_failure: Mutex::default(),
             manifest: Mutex::default(),
             saved_aborts: Mutex::default(),
+            homes: RwLock::default(),
+            refreshes: Coalesced::default(),
+            refreshed: Mutex::default(),
+            owes_news: false.into(),
+            is_archive_in_doubt: true.into(),
             this: this.clone(),
             view: RwLock::new(view),
             binding_turn: tokio::sync::Mutex::default(),
@@ -105,12 +119,7 @@ impl KinesisTopic {
         // Until it is described, an adopted stream must count as keeping everything. The readers report a failure.
         topic.update_view(|_| ())?;
         let _ = topic.verify_stream().await;
-        for (partition, start) in topic.shared.state.load_all(&starts_space(topic.id)).await? {
-            partition.parse().into_iter().for_each(|id| topic.partition(PartitionId(id)).raise_floor(start.value));
-        }
-        topic.load_aborts().await?;
-        topic.load_manifest().await?;
-        topic.open_shards().await?;
+        topic.refresh().await?;
         Ok(topic)
     }
 
@@ -124,6 +133,7 @@ impl KinesisTopic {
         }
         self.shared.topics.insert(self.id, Arc::downgrade(&self));
         self.update_view(|view| view.is_published = true)?;
+        self.start_readers();
         self.tasks.spawn(self.clone().keep_following());
         self.tasks.spawn(self.clone().keep_enforcing_retention());
         if self.shared.archive.is_some() {
@@ -154,8 +164,12 @@ impl KinesisTopic {
     }
 
     pub(super) fn is_catching_up(&self) -> bool {
-        let partitions = self.view.read().partitions.clone();
-        partitions.iter().any(|partition| partition.status() == Status::CatchingUp)
+        let is_behind = |id| self.partition(id).status().is_pending() && self.leadership(id).is_ok();
+        (0..self.binding().layout.partition_count()).map(PartitionId).any(is_behind)
+    }
+
+    pub(super) fn is_published(&self) -> bool {
+        self.view.read().is_published
     }
 
     /// In order of id, so ancestors come first.
@@ -194,8 +208,8 @@ impl KinesisTopic {
         }
     }
 
-    pub(super) fn note_tip(&self, partitions: &BTreeSet<PartitionId>, asked_at: Instant) {
-        if partitions.iter().filter(|&&id| self.partition(id).note_tip(asked_at)).count() > 0 {
+    pub(super) fn note_tip(&self, partitions: &BTreeSet<PartitionId>, asked_at: Instant, epoch: Epoch) {
+        if partitions.iter().filter(|&&id| self.partition(id).note_tip(asked_at, epoch)).count() > 0 {
             self.writer.has_work.notify_one();
         }
     }
@@ -230,7 +244,9 @@ impl KinesisTopic {
     }
 
     fn poke_reader_of(&self, partition: PartitionId) {
-        self.chain(partition).last().inspect(|shard| shard.has_news.notify_one());
+        self.home(partition)
+            .and_then(|id| self.shards.read().get(&id).cloned())
+            .inspect(|shard| shard.has_news.notify_one());
     }
 
     /// A put for `anchor` was, or may have been, stored. If its shard is known, it must hold the anchor.
@@ -282,28 +298,49 @@ impl KinesisTopic {
             _ => Err(Error::UnknownTopic),
         };
         if let TopicRecord::Bound(binding) = self.shared.state.update(&TopicRecord::key(&self.name), change).await? {
-            self.update_view(|view| {
-                view.partitions
-                    .resize_with(binding.layout.partition_count() as usize, || self.shared.cache.add_partition());
-                view.binding = Arc::new(binding);
-            })?;
+            self.adopt_binding(binding)?;
         }
+        self.shared.cluster.announce();
         Ok(self.binding())
     }
 
-    /// Takes the topic out of service, once its record has been deleted.
+    /// Takes in the topic's record as it is saved, and returns its version.
+    pub(super) async fn reload_binding(&self) -> Result<Version> {
+        let _turn = self.binding_turn.lock().await;
+        match self.shared.state.load(&TopicRecord::key(&self.name)).await? {
+            Some(Item { value: TopicRecord::Bound(binding), version }) if binding.id == self.id => {
+                self.adopt_binding(binding).map(|()| version)
+            }
+            _ => Err(Error::UnknownTopic),
+        }
+    }
+
+    fn adopt_binding(&self, binding: Binding) -> Result<()> {
+        if binding == *self.binding() {
+            return Ok(());
+        }
+        self.lineage_changed.notify_one();
+        self.update_view(|view| {
+            view.partitions
+                .resize_with(binding.layout.partition_count() as usize, || self.shared.cache.add_partition());
+            view.binding = Arc::new(binding);
+        })
+    }
+
+    /// Takes the topic out of service.
     pub(super) fn close(&self) {
-        self.tasks.stop();
-        let partitions = {
-            let mut view = self.view.write();
-            view.is_published = false;
-            self.shared.catalog.withdraw(self.id);
-            view.binding.layout.partition_count()
-        };
+        self.retire(&Error::UnknownTopic);
+        self.shared.catalog.withdraw(self.id);
         self.shared.topics.remove(&self.id);
-        self.stop_partitions((0..partitions).map(PartitionId), &Error::UnknownTopic);
-        self.plain_writer.queue.lock().fail(&Error::UnknownTopic);
-        self.writer.fail_all(&Error::UnknownTopic);
+    }
+
+    /// Stops the topic's work, and leaves it listed until it is closed or opened again.
+    pub(super) fn retire(&self, error: &Error) {
+        self.tasks.stop();
+        self.view.write().is_published = false;
+        self.stop_partitions((0..self.binding().layout.partition_count()).map(PartitionId), error);
+        self.plain_writer.queue.lock().fail(error);
+        self.writer.fail_all(error);
     }
 
     fn update_view(&self, change: impl FnOnce(&mut View)) -> Result<()> {
@@ -327,14 +364,28 @@ impl KinesisTopic {
         Ok(())
     }
 
-    fn arc(&self) -> Arc<Self> {
+    pub(super) fn arc(&self) -> Arc<Self> {
         self.this.upgrade().expect("the topic is in use")
     }
 }
 
 #[async_trait]
 impl TopicStore for KinesisTopic {
+    fn home(&self, partition: PartitionId) -> Option<ShardId> {
+        if let Some(&home) = self.homes.read().get(&partition) {
+            return Some(home);
+        }
+        let found = self.chain(partition).last()?.id();
+        Some(*self.homes.write().entry(partition).or_insert(found))
+    }
+
+    fn leadership(&self, partition: PartitionId) -> Result<Leadership> {
+        let held = self.home(partition).and_then(|home| Some((home, self.shared.cluster.serving(self.slot(home))?)));
+        held.filter(|_| !self.shared.is_handing_over.is_cancelled()).map(Some).ok_or(Error::Elsewhere)
+    }
+
     fn write(&self, partition: PartitionId, batch: ValidBatch, options: &WriteOptions) -> Result<Receipt> {
+        self.leadership(partition).map_err(|error| options.pipeline.refuse(error))?;
         let admitted = match (self.partition(partition).status(), self.writable()?) {
             (Status::Stopped(error), _) => Err(error),
             (_, Format::Packed(packing)) => self.writer.admit(self, packing, partition, &batch, options),
@@ -344,11 +395,12 @@ impl TopicStore for KinesisTopic {
     }
 
     fn check_transactions(&self) -> Result<()> {
-        let has_consent = self.shared.mappings.find(&self.name).is_some_and(|mapping| mapping.transactions);
+        let has_consent = self.shared.mappings.get().find(&self.name).is_some_and(|mapping| mapping.transactions);
         self.writable()?.check_transactions(has_consent)
     }
 
     fn read(&self, partition: PartitionId, offset: Offset, limit: ReadLimit) -> Result<Slice> {
+        self.leadership(partition)?;
         match self.partition(partition).look_up(offset, limit)? {
             Lookup::Found(slice) => Ok(slice),
             Lookup::PastTheEnd => {
@@ -371,7 +423,9 @@ impl TopicStore for KinesisTopic {
     }
 
     async fn bounds(&self, partition: PartitionId) -> Result<Bounds> {
-        self.partition(partition).bounds(|| self.poke_reader_of(partition)).await
+        self.partition(partition)
+            .bounds(|| self.leadership(partition).map(drop), || self.poke_reader_of(partition))
+            .await
     }
 
     async fn skip_earlier(&self, partition: PartitionId, time: Timestamp) -> Result<Option<Offset>> {
@@ -383,11 +437,11 @@ impl TopicStore for KinesisTopic {
     }
 
     fn size_bytes(&self, partition: PartitionId) -> u64 {
-        self.retained_bytes(partition)
+        self.leadership(partition).map_or(0, |_| self.retained_bytes(partition))
     }
 
     fn known_bounds(&self, partition: PartitionId) -> Option<Bounds> {
-        let partition = self.partition(partition);
+        let partition = self.leadership(partition).ok().map(|_| self.partition(partition))?;
         (partition.status() == Status::Live).then(|| partition.current_bounds())
     }
 
@@ -396,7 +450,7 @@ impl TopicStore for KinesisTopic {
     }
 
     fn producers(&self, partition: PartitionId) -> Result<Vec<ProducerView>> {
-        Ok(self.partition(partition).producers())
+        self.leadership(partition).map(|_| self.partition(partition).producers())
     }
 
     fn retention(&self) -> Option<Duration> {
@@ -472,6 +526,12 @@ impl TopicStore for KinesisTopic {
                 return Err(error);
             }
             self.growth_failure.lock().take().map_or(Ok(()), Err)?;
+            if self.binding().wanted_partitions == 0 {
+                return Err(Error::Refused(format!(
+                    "stream '{}' cannot be split: a gateway's log has the cause",
+                    self.stream.name
+                )));
+            }
         }
         Ok(())
     }
@@ -479,4 +539,8 @@ impl TopicStore for KinesisTopic {
     async fn delete(&self) -> Result<()> {
         provision::delete(self).await
     }
+}
+
+pub(super) fn format_of(mappings: &Mappings, topic: &str, binding: &Binding) -> Option<Format> {
+    mappings.find(topic).and_then(|mapping| mapping.format).or(binding.is_owned.then_some(Format::Packed(Packing::Kpl)))
 }

@@ -74,6 +74,10 @@ impl KinesisTopic {
 
     async fn check_readable_by_kcl(&self) -> Result<()> {
         self.verify_stream().await?;
+        self.reload_shards(
+            self.shards().into_iter().filter(|shard| !shard.is_finished() && !self.holds(shard)).collect(),
+        )
+        .await?;
         if self.format == Some(Format::Packed(Packing::Kafka)) {
             return Err(Error::Refused(format!("topic '{}' has format `kafka`, which KCL cannot unpack", self.name)));
         }

@@ -19,12 +19,12 @@ use crate::batch::ValidBatch;
 use crate::error::{Error, Result};
 use crate::format::{Address, Packing, PutId};
 use crate::layout::HashKey;
-use crate::topics::{Receipt, WriteOptions};
+use crate::topics::{Receipt, TopicStore, WriteOptions};
 use crate::trouble::Trouble;
 use crate::types::{Offset, PartitionId, ShardId};
 
 /// What all queues of the gateway may hold, and what one partition may have of that.
-pub const MAX_QUEUED_BYTES: usize = 256 << 20;
+pub const MAX_QUEUED_BYTES: usize = 128 << 20;
 const MAX_PARTITION_QUEUED_BYTES: usize = 32 << 20;
 /// What a queued batch costs beside its bytes.
 const BATCH_OVERHEAD_BYTES: usize = 512;
@@ -107,6 +107,10 @@ impl Writer {
         results
     }
 
+    pub fn fail(&self, partition: PartitionId, error: &Error) {
+        self.queues.lock().remove(&partition).into_iter().for_each(|mut queue| queue.fail(error));
+    }
+
     pub fn fail_all(&self, error: &Error) {
         self.queues.lock().values_mut().for_each(|queue| queue.fail(error));
     }
@@ -114,14 +118,14 @@ impl Writer {
     pub async fn run(topic: Arc<KinesisTopic>, packing: Packing) {
         let writer = &topic.writer;
         // One counter serves all partitions: it rises in each of them.
-        let mut last_id = PutId { epoch: topic.shared.epoch, counter: 0 };
+        let mut counter = 0;
         let mut calls = JoinSet::new();
         loop {
             while calls.try_join_next().is_some() {}
             if calls.len() >= MAX_CALLS {
                 calls.join_next().await;
             }
-            let (puts, deadline) = writer.poll_puts(&topic, &mut last_id);
+            let (puts, deadline) = writer.poll_puts(&topic, &mut counter);
             for call in pack(puts) {
                 calls.spawn(send(topic.clone(), packing, call));
             }
@@ -133,20 +137,22 @@ impl Writer {
     }
 
     /// The puts to send now, and when to look again.
-    fn poll_puts(&self, topic: &KinesisTopic, last_id: &mut PutId) -> (Call, Option<Instant>) {
+    fn poll_puts(&self, topic: &KinesisTopic, counter: &mut u64) -> (Call, Option<Instant>) {
         let (now, mut puts) = (Instant::now(), Vec::new());
         let mut queues = self.queues.lock();
         let mut deadline = now + EXPIRY_INTERVAL;
         queues.retain(|&partition, queue| {
             queue.expire(now);
-            match topic.partition(partition).status() {
+            let state = topic.partition(partition);
+            match (state.status(), state.epoch()) {
+                (Status::Stopped(error), _) => queue.fail(&error),
+                (Status::Unclaimed, _) if topic.leadership(partition).is_err() => queue.fail(&Error::Elsewhere),
                 // A put would not be read back for a long time, and its producer would repeat it meanwhile.
-                Status::CatchingUp => {}
-                Status::Stopped(error) => queue.fail(&error),
-                Status::Live => {
+                (_, None) => {}
+                (_, Some(epoch)) => {
                     let next_id = || {
-                        last_id.counter += 1;
-                        *last_id
+                        *counter += 1;
+                        PutId { epoch, counter: *counter }
                     };
                     puts.extend(queue.poll_put(now, next_id).map(|put| (partition, put)));
                     deadline = queue.retry_at().map_or(deadline, |retry_at| deadline.min(retry_at));

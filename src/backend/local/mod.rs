@@ -23,6 +23,7 @@ use super::TOPICS;
 use crate::blocking;
 use crate::clock::Clock;
 use crate::error::{Error, Result};
+use crate::live::Live;
 use crate::state::{Expect, Key, State};
 use crate::store::Store;
 use crate::topics::{Backend, Catalog, Mappings, TopicSpec};
@@ -41,7 +42,7 @@ pub struct LocalBackend {
 struct Shared {
     store: Arc<Store>,
     catalog: Arc<Catalog>,
-    mappings: Arc<Mappings>,
+    mappings: Live<Mappings>,
     clock: Clock,
     topics: DashMap<TopicId, Weak<LocalTopic>>,
 }
@@ -50,7 +51,7 @@ impl LocalBackend {
     pub async fn open(
         store: Arc<Store>,
         catalog: Arc<Catalog>,
-        mappings: Arc<Mappings>,
+        mappings: Live<Mappings>,
         clock: Clock,
     ) -> Result<Arc<Self>> {
         let state = State::new(store.clone());
@@ -113,6 +114,15 @@ impl Backend for LocalBackend {
 
     async fn create(&self, spec: TopicSpec) -> Result<()> {
         self.create_stream(spec, StreamAttributes::default()).await
+    }
+
+    async fn outdated(&self) -> Result<Vec<String>> {
+        Ok(self.topics().iter().map(|topic| topic.record().name.clone()).collect())
+    }
+
+    async fn refresh(&self, topic: &str) -> Result<()> {
+        self.shared.catalog.get(topic).and_then(|topic| self.topic(topic.id)).inspect(|topic| topic.follow_mapping());
+        Ok(())
     }
 
     async fn await_acknowledged(&self) {

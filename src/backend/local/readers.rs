@@ -120,7 +120,7 @@ impl LocalTopic {
         let is_ahead = |entry: &Entry| entry.end_sequence() > cursor.sequence && entry.arrival >= cursor.not_before;
         let Some(entry) = log.find(is_ahead)? else { return Ok(log.end()) };
         let is_bare = matches!(entry.origin, Origin::Native | Origin::Rewritten)
-            || entry.origin == Origin::Kafka && self.packing.is_none();
+            || entry.origin == Origin::Kafka && self.packing().is_none();
         Ok(match cursor.sequence.saturating_sub(entry.sequence) {
             0 => entry.offset,
             read if is_bare => entry.offset + read.min(entry.count.into()) as u32,

@@ -89,7 +89,7 @@ impl LocalTopic {
         self.shared.store.await_acknowledged().await;
         let mut window = self.window(shard, from)?;
         // With a format, readers see what they would on AWS, where nothing is hidden from them.
-        let hides_uncommitted = self.packing.is_none();
+        let hides_uncommitted = self.packing().is_none();
         if hides_uncommitted {
             window.stop_at_open_transactions()?;
         }
@@ -175,7 +175,7 @@ impl LocalTopic {
             partition_key,
             data,
         };
-        let packing = self.packing.filter(|_| entry.origin == Origin::Kafka || batch.is_control());
+        let packing = self.packing().filter(|_| entry.origin == Origin::Kafka || batch.is_control());
         if entry.origin == Origin::Aggregate {
             return Ok(decode_original(original).map(|(key, data)| record(0, key, data)).into_iter().collect());
         }

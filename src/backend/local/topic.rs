@@ -32,7 +32,7 @@ pub struct LocalTopic {
     /// Appends hold this for reading, so a change of shards falls between two sequence numbers.
     pub(super) view: RwLock<View>,
     /// How Kinesis readers see Kafka's batches, if not as bare records.
-    pub(super) packing: Option<Packing>,
+    packing: RwLock<Option<Packing>>,
     /// Wakes the readers of shards when the record changes.
     pub(super) changed: EndWatch,
     pub(super) readers: Mutex<Readers>,
@@ -52,19 +52,29 @@ pub(super) struct View {
 
 impl LocalTopic {
     pub(super) fn open(shared: Arc<Shared>, record: TopicRecord) -> Result<Arc<Self>> {
-        let packing = shared.mappings.find(&record.name).and_then(|mapping| mapping.format?.packing());
         let (id, view) = (record.id, RwLock::new(View::new(&shared, record, &BTreeMap::new())?));
         let topic = Arc::new_cyclic(|this| Self {
             shared,
             this: this.clone(),
             view,
-            packing,
+            packing: RwLock::default(),
             changed: EndWatch::default(),
             readers: Mutex::default(),
         });
+        topic.follow_mapping();
         topic.shared.topics.insert(id, Arc::downgrade(&topic));
         topic.publish();
         Ok(topic)
+    }
+
+    pub(super) fn follow_mapping(&self) {
+        let packing =
+            self.shared.mappings.get().find(&self.record().name).and_then(|mapping| mapping.format?.packing());
+        *self.packing.write() = packing;
+    }
+
+    pub(super) fn packing(&self) -> Option<Packing> {
+        *self.packing.read()
     }
 
     pub fn record(&self) -> Arc<TopicRecord> {
@@ -195,7 +205,8 @@ fn bounds_of(partition: &Partition, Contents { log, sequencer, .. }: &Contents) 
 impl TopicStore for LocalTopic {
     fn write(&self, partition: PartitionId, batch: ValidBatch, options: &WriteOptions) -> Result<Receipt> {
         let view = self.view.read();
-        if let Some(packing) = self.packing {
+        let packing = self.packing();
+        if let Some(packing) = packing {
             // A rehearsal refuses what AWS would.
             packing.split(&batch, view.record.stream.max_record_bytes())?;
         }
@@ -207,14 +218,15 @@ impl TopicStore for LocalTopic {
             .append(partition, write, view.settings.rolling)
             .map_err(|error| options.pipeline.refuse(error))?;
         view.meters[shard]
-            .count_write(if self.packing.is_some() { 1 } else { batch.batch.count() as usize }, batch.records.len());
+            .count_write(if packing.is_some() { 1 } else { batch.batch.count() as usize }, batch.records.len());
         let written = Written { offset: appended.offset, log_start: appended.log_start, throttled: Duration::ZERO };
         Ok(Receipt::Journaled { store: self.shared.store.clone(), ticket: appended.ticket, written })
     }
 
     fn check_transactions(&self) -> Result<()> {
         // A rehearsal refuses what AWS would.
-        let mapping = self.shared.mappings.find(&self.record().name);
+        let mappings = self.shared.mappings.get();
+        let mapping = mappings.find(&self.record().name);
         mapping.and_then(|mapping| Some(mapping.format?.check_transactions(mapping.transactions))).unwrap_or(Ok(()))
     }
 
@@ -284,7 +296,7 @@ impl TopicStore for LocalTopic {
             meter: view.meters[&shard.id].clone(),
             behind: None,
         });
-        StreamView { name: self.shared.mappings.stream_for(&view.record.name), shards: shards.collect() }
+        StreamView { name: self.shared.mappings.get().stream_for(&view.record.name), shards: shards.collect() }
     }
 
     fn native_readers(&self) -> Vec<(ConsumerKind, String, Offsets)> {

@@ -45,5 +45,7 @@ pub async fn alter(
     if resource_type != TOPIC_RESOURCE {
         return Err(Refusal::new(Code::InvalidRequest, "only topic configs can be changed while shardgate runs"));
     }
-    within(Instant::now() + wire::timeout(0), context.broker().topics.configure(name, check_only, change)).await
+    let configure =
+        within(Instant::now() + wire::timeout(0), context.broker().topics.configure(name, check_only, change));
+    context.change_or_check(name, check_only, configure).await
 }

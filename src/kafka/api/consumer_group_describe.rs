@@ -6,7 +6,8 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::consumer_group_describe_response::{Assignment, DescribedGroup, Member, TopicPartitions};
 use kafka_protocol::messages::{ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse};
 
-use super::{GROUP_OPERATIONS, Versions, by_topic, operations};
+use super::{Versions, by_topic};
+use crate::access::{Resource, Right};
 use crate::groups::TopicPartition;
 use crate::groups::consumer::{self, ConsumerGroup};
 use crate::kafka::codes::{Outcome, OutcomeExt};
@@ -21,10 +22,12 @@ pub async fn handle(context: &Context, request: ConsumerGroupDescribeRequest) ->
     let groups = request.group_ids.into_iter().filter(|id| seen.insert(id.clone())).map(|id| {
         let group: Outcome<_> = match id.is_empty() {
             true => Err(Code::InvalidGroupId.into()),
-            false => context.broker().groups.describe_consumers(&id).map_err(Into::into),
+            false => context
+                .group(Right::Describe, &id)
+                .and_then(|()| Ok(context.broker().groups.describe_consumers(&id)?)),
         };
         let (code, message) = (group.code(), group.message());
-        let operations = operations(request.include_authorized_operations, GROUP_OPERATIONS);
+        let operations = context.operations(request.include_authorized_operations, Resource::Group(&id));
         let described = group.map(|group| describe(context, group).with_authorized_operations(operations));
         described.unwrap_or_default().with_group_id(id).with_error_code(code).with_error_message(message)
     });

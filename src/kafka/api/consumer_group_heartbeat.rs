@@ -6,6 +6,7 @@ use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeart
 use uuid::Uuid;
 
 use super::{Versions, by_topic};
+use crate::access::{Resource, Right};
 use crate::groups::consumer::{Beat, Heartbeat, JOINING, STEPPING_OUT, compile_pattern};
 use crate::kafka::codes::{Outcome, OutcomeExt, Refusal};
 use crate::kafka::wire::{Context, millis, text};
@@ -36,6 +37,12 @@ pub async fn handle(context: &Context, mut request: ConsumerGroupHeartbeatReques
 }
 
 async fn beat(context: &Context, request: &ConsumerGroupHeartbeatRequest) -> Outcome<Beat> {
+    context.require(Right::Read, Resource::Group(&request.group_id))?;
+    request
+        .subscribed_topic_names
+        .iter()
+        .flatten()
+        .try_for_each(|name| context.require(Right::Describe, Resource::Topic(name)))?;
     if let Some(cause) = flaw_of(request) {
         return Err(Refusal::new(Code::InvalidRequest, cause));
     }

@@ -16,7 +16,7 @@ pub async fn handle(context: &Context, request: CreatePartitionsRequest) -> Crea
     let deadline = Instant::now() + wire::timeout(request.timeout_ms);
     let answer = async |topic: CreatePartitionsTopic| {
         let growth = context.broker().topics.grow(&topic.name, topic.count.max(0) as u32, request.validate_only);
-        let outcome = within(deadline, growth).await;
+        let outcome = context.change_or_check(&topic.name, request.validate_only, within(deadline, growth)).await;
         CreatePartitionsTopicResult::default()
             .with_name(topic.name)
             .with_error_code(outcome.code())

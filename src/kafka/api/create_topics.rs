@@ -25,7 +25,15 @@ pub async fn handle(context: &Context, request: CreateTopicsRequest) -> CreateTo
         request.topics.into_iter().filter_map(|topic| Some((mentions.remove(&topic.name)?, topic))).collect();
     let answer = async |(mentions, topic): (u32, CreatableTopic)| {
         let outcome = match mentions {
-            1 => create(context, &topic, request.validate_only, deadline).await,
+            1 => {
+                context
+                    .change_or_check(
+                        &topic.name,
+                        request.validate_only,
+                        create(context, &topic, request.validate_only, deadline),
+                    )
+                    .await
+            }
             _ => Err(Refusal::new(Code::InvalidRequest, "the request names the topic more than once")),
         };
         let (code, message) = (outcome.code(), outcome.message());

@@ -1,21 +1,24 @@
 //! DeleteGroups v0-2.
 
+use futures_util::{StreamExt, stream};
 use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
-use kafka_protocol::messages::{DeleteGroupsRequest, DeleteGroupsResponse};
+use kafka_protocol::messages::{DeleteGroupsRequest, DeleteGroupsResponse, GroupId};
 
 use super::Versions;
-use crate::kafka::codes::{OutcomeExt, Refusal};
+use crate::access::Resource;
+use crate::kafka::codes::OutcomeExt;
 use crate::kafka::wire::Context;
 
 pub const VERSIONS: Versions = 0..=2;
 
+const CONCURRENT_DELETIONS: usize = 64;
+
 pub async fn handle(context: &Context, request: DeleteGroupsRequest) -> DeleteGroupsResponse {
-    let pending: Vec<_> =
-        request.groups_names.into_iter().map(|id| (context.broker().groups.delete(&id), id)).collect();
-    let mut response = DeleteGroupsResponse::default();
-    for (deletion, id) in pending {
-        let code = deletion.wait().await.map_err(Refusal::from).code();
-        response.results.push(DeletableGroupResult::default().with_group_id(id).with_error_code(code));
-    }
-    response
+    let delete = async |id: GroupId| {
+        let deleted =
+            context.change(Resource::Group(&id), async { Ok(context.broker().groups.delete(&id).wait().await?) }).await;
+        DeletableGroupResult::default().with_error_code(deleted.code()).with_group_id(id)
+    };
+    DeleteGroupsResponse::default()
+        .with_results(stream::iter(request.groups_names).map(delete).buffered(CONCURRENT_DELETIONS).collect().await)
 }

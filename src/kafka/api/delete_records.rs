@@ -6,6 +6,7 @@ use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
 use tokio::time::Instant;
 
 use super::Versions;
+use crate::access::Resource;
 use crate::error::{Error, Result};
 use crate::kafka::codes::{OutcomeExt, within};
 use crate::kafka::wire::{self, Context};
@@ -21,7 +22,9 @@ pub async fn handle(context: &Context, request: DeleteRecordsRequest) -> DeleteR
     for topic in request.topics {
         let mut partitions = Vec::new();
         for wanted in &topic.partitions {
-            let start = within(deadline, delete(context, &topic.name, wanted)).await;
+            let start = context
+                .change(Resource::Topic(&topic.name), within(deadline, delete(context, &topic.name, wanted)))
+                .await;
             let partition = DeleteRecordsPartitionResult::default().with_partition_index(wanted.partition_index);
             partitions
                 .push(partition.with_error_code(start.code()).with_low_watermark(start.map_or(-1, |start| start.0)));
@@ -34,6 +37,7 @@ pub async fn handle(context: &Context, request: DeleteRecordsRequest) -> DeleteR
 async fn delete(context: &Context, topic: &str, wanted: &DeleteRecordsPartition) -> Result<Offset> {
     let topic = context.broker().topics.get(topic)?;
     let partition = topic.partition(wanted.partition_index)?;
+    topic.store.leadership(partition)?;
     if !topic.settings.deletes {
         return Err(Error::Refused("the topic's cleanup.policy does not include `delete`".into()));
     }

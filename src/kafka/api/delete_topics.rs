@@ -8,9 +8,9 @@ use kafka_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse};
 use tokio::time::Instant;
 
 use super::{CONCURRENT_CHANGES, Versions};
+use crate::access::{Resource, Right};
 use crate::kafka::codes::{Outcome, OutcomeExt, Refusal, within};
 use crate::kafka::wire::{self, Context, topic_name};
-use crate::types::TopicId;
 
 pub const VERSIONS: Versions = 1..=6;
 
@@ -32,10 +32,10 @@ pub async fn handle(context: &Context, mut request: DeleteTopicsRequest) -> Dele
 async fn delete(context: &Context, result: &mut DeletableTopicResult, deadline: Instant) -> Outcome {
     let broker = context.broker();
     let topic = match (&result.name, result.topic_id.is_nil()) {
-        (Some(name), true) => broker.topics.get(name)?,
-        (None, false) => broker.topics.catalog.get_by_id(TopicId(result.topic_id)).ok_or(Code::UnknownTopicId)?,
+        (Some(name), true) => context.named(Right::Admin, name)?,
+        (None, false) => context.by_id(Right::Admin, result.topic_id)?,
         _ => return Err(Refusal::new(Code::InvalidRequest, "give either a topic's name or its id")),
     };
     (result.name, result.topic_id) = (Some(topic_name(&topic.name)), topic.id.0);
-    within(deadline, broker.delete_topic(&topic)).await
+    context.change(Resource::Topic(&topic.name), within(deadline, broker.delete_topic(&topic))).await
 }

@@ -11,5 +11,5 @@ pub const VERSIONS: Versions = 1..=3;
 pub async fn handle(_: &Context, _: DescribeAclsRequest) -> DescribeAclsResponse {
     DescribeAclsResponse::default()
         .with_error_code(Code::SecurityDisabled.code())
-        .with_error_message(Some(text("shardgate has no ACLs")))
+        .with_error_message(Some(text("shardgate has no ACLs: rights are set in its config")))
 }

@@ -2,11 +2,13 @@
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
-use kafka_protocol::messages::{DescribeClusterRequest, DescribeClusterResponse};
+use kafka_protocol::messages::{BrokerId, DescribeClusterRequest, DescribeClusterResponse};
 
-use super::{CLUSTER_OPERATIONS, Versions, operations};
-use crate::kafka::NODE;
+use super::Versions;
+use crate::access::Resource;
+use crate::cluster::NodeId;
 use crate::kafka::wire::{Context, text};
+use crate::net::HostPort;
 
 pub const VERSIONS: Versions = 0..=2;
 
@@ -18,18 +20,18 @@ pub async fn handle(context: &Context, request: DescribeClusterRequest) -> Descr
             .with_error_code(Code::MismatchedEndpointType.code())
             .with_error_message(Some(text("shardgate has no controller endpoint")));
     }
-    let session = &context.session;
+    let brokers = context.brokers();
+    let describe = |(id, address): &(NodeId, HostPort)| {
+        DescribeClusterBroker::default()
+            .with_broker_id(BrokerId(id.0))
+            .with_host(text(&address.host))
+            .with_port(address.port.into())
+    };
     DescribeClusterResponse::default()
         .with_cluster_id(text(&context.broker().cluster_id))
-        .with_controller_id(NODE)
-        .with_brokers(vec![
-            DescribeClusterBroker::default()
-                .with_broker_id(NODE)
-                .with_host(session.host.clone())
-                .with_port(session.port),
-        ])
-        .with_cluster_authorized_operations(operations(
-            request.include_cluster_authorized_operations,
-            CLUSTER_OPERATIONS,
-        ))
+        .with_controller_id(context.controller())
+        .with_brokers(brokers.iter().map(describe).collect())
+        .with_cluster_authorized_operations(
+            context.operations(request.include_cluster_authorized_operations, Resource::Server),
+        )
 }

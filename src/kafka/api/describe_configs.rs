@@ -10,12 +10,12 @@ use kafka_protocol::messages::describe_configs_response::{
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 
 use super::{Versions, fetch, offset_commit};
+use crate::access::{Resource, Right};
 use crate::groups::classic::{MAX_MEMBERS, SESSION_TIMEOUTS};
 use crate::groups::consumer;
 use crate::kafka::codes::{Outcome, OutcomeExt, Refusal};
+use crate::kafka::frames;
 use crate::kafka::wire::{Context, text};
-use crate::kafka::{NODE, frames};
-use crate::net::HostPort;
 use crate::topics::check_name;
 use crate::topics::settings::{DEFINITIONS, Definition, Kind, Overrides};
 use crate::transactions;
@@ -64,13 +64,17 @@ fn describe(context: &Context, resource: &DescribeConfigsResource) -> Outcome<Ve
     match resource.resource_type {
         TOPIC_RESOURCE => {
             check_name(name)?;
-            let topic = context.broker().topics.get(name)?;
+            let topic = context.named(Right::Describe, name)?;
             Ok(DEFINITIONS.iter().map(|definition| topic_entry(definition, &topic.settings.overrides)).collect())
         }
         // The empty name stands for defaults that were set while running, and there are none.
         BROKER_RESOURCE if name.is_empty() => Ok(Vec::new()),
-        BROKER_RESOURCE if name == NODE.0.to_string() => Ok(broker_entries(context)),
-        BROKER_RESOURCE => Err(Refusal::new(Code::InvalidRequest, format!("this is broker {}, not '{name}'", NODE.0))),
+        BROKER_RESOURCE if name == context.node().0.to_string() => {
+            context.require(Right::Describe, Resource::Server).map(|()| broker_entries(context))
+        }
+        BROKER_RESOURCE => {
+            Err(Refusal::new(Code::InvalidRequest, format!("this is broker {}, not '{name}'", context.node().0)))
+        }
         _ => Err(Refusal::new(Code::InvalidRequest, "only topics and brokers have configs")),
     }
 }
@@ -85,11 +89,11 @@ fn topic_entry(definition: &Definition, overrides: &Overrides) -> Entry {
 
 fn broker_entries(context: &Context) -> Vec<Entry> {
     let (broker, session) = (context.broker(), &context.session);
-    let address = HostPort { host: session.host.to_string(), port: session.port as u16 };
+    let address = &session.address;
     let own: [(&str, &dyn ToString, i8, i8); _] = [
         ("advertised.listeners", &format!("PLAINTEXT://{address}"), LIST, SET_AT_START),
         ("auto.create.topics.enable", &broker.topics.policy.auto_create, BOOLEAN, SET_AT_START),
-        ("broker.id", &NODE.0, INT, SET_AT_START),
+        ("broker.id", &context.node().0, INT, SET_AT_START),
         ("default.replication.factor", &1, INT, DEFAULT),
         ("delete.topic.enable", &true, BOOLEAN, DEFAULT),
         ("fetch.max.bytes", &fetch::MAX_BYTES, INT, DEFAULT),
@@ -101,7 +105,7 @@ fn broker_entries(context: &Context) -> Vec<Entry> {
         ("group.max.size", &MAX_MEMBERS, INT, DEFAULT),
         ("group.min.session.timeout.ms", &SESSION_TIMEOUTS.start().as_millis(), INT, DEFAULT),
         ("log.dirs", &broker.data_dir.display(), LIST, SET_AT_START),
-        ("node.id", &NODE.0, INT, SET_AT_START),
+        ("node.id", &context.node().0, INT, SET_AT_START),
         ("num.partitions", &broker.topics.policy.default_partitions, INT, SET_AT_START),
         ("offset.metadata.max.bytes", &offset_commit::MAX_METADATA_BYTES, INT, DEFAULT),
         ("socket.request.max.bytes", &frames::MAX_PRODUCE_BYTES, INT, DEFAULT),

@@ -6,8 +6,10 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
 
-use super::{GROUP_OPERATIONS, Versions, operations};
+use super::Versions;
+use crate::access::{Resource, Right};
 use crate::groups::classic::{MemberRecord, Membership, Phase};
+use crate::kafka::codes::OutcomeExt;
 use crate::kafka::wire::{Context, text};
 
 pub const VERSIONS: Versions = 0..=6;
@@ -16,11 +18,17 @@ const FIRST_WITH_NOT_FOUND: i16 = 6;
 pub async fn handle(context: &Context, request: DescribeGroupsRequest) -> DescribeGroupsResponse {
     let mut seen = HashSet::new();
     let ids: Vec<_> = request.groups.iter().filter(|&id| seen.insert(id)).collect();
-    for id in ids.iter().filter(|id| context.broker().groups.describe(id).is_err()) {
+    for id in ids
+        .iter()
+        .filter(|id| context.may(Right::Describe, Resource::Group(id)) && context.broker().groups.describe(id).is_err())
+    {
         // If the state store cannot say, the group is reported as memory has it.
         let _ = context.broker().groups.refresh(id).await;
     }
     let groups = ids.into_iter().map(|id| {
+        if let refused @ Err(_) = context.group(Right::Describe, id) {
+            return DescribedGroup::default().with_group_id(id.clone()).with_error_code(refused.code());
+        }
         let dead = || DescribedGroup::default().with_group_state(text("Dead"));
         let group = match context.broker().groups.describe(id) {
             Ok((phase, membership)) => describe(phase, membership),
@@ -30,7 +38,7 @@ pub async fn handle(context: &Context, request: DescribeGroupsRequest) -> Descri
             }
         };
         let is_asked = request.include_authorized_operations && group.error_code == 0;
-        group.with_group_id(id.clone()).with_authorized_operations(operations(is_asked, GROUP_OPERATIONS))
+        group.with_group_id(id.clone()).with_authorized_operations(context.operations(is_asked, Resource::Group(id)))
     });
     DescribeGroupsResponse::default().with_groups(groups.collect())
 }

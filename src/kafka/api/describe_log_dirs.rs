@@ -6,6 +6,8 @@ use kafka_protocol::messages::describe_log_dirs_response::{
 use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse};
 
 use super::Versions;
+use crate::access::{Resource, Right};
+use crate::kafka::codes::OutcomeExt;
 use crate::kafka::wire::{Context, text, topic_name};
 use crate::topics::Topic;
 use crate::types::PartitionId;
@@ -13,6 +15,9 @@ use crate::types::PartitionId;
 pub const VERSIONS: Versions = 1..=5;
 
 pub async fn handle(context: &Context, request: DescribeLogDirsRequest) -> DescribeLogDirsResponse {
+    if let refused @ Err(_) = context.require(Right::Describe, Resource::Server) {
+        return DescribeLogDirsResponse::default().with_error_code(refused.code());
+    }
     let broker = context.broker();
     let topics = match request.topics {
         None => broker.topics.catalog.all().iter().map(|topic| describe(topic, topic.partition_ids())).collect(),
@@ -32,7 +37,7 @@ pub async fn handle(context: &Context, request: DescribeLogDirsRequest) -> Descr
 }
 
 fn describe(topic: &Topic, partitions: impl Iterator<Item = PartitionId>) -> DescribeLogDirsTopic {
-    let partitions = partitions.map(|partition| {
+    let partitions = partitions.filter(|&partition| topic.store.leadership(partition).is_ok()).map(|partition| {
         DescribeLogDirsPartition::default()
             .with_partition_index(partition.0 as i32)
             .with_partition_size(topic.store.size_bytes(partition) as i64)

@@ -6,6 +6,7 @@ use kafka_protocol::messages::describe_producers_response::{PartitionResponse, P
 use kafka_protocol::messages::{DescribeProducersRequest, DescribeProducersResponse};
 
 use super::Versions;
+use crate::access::Right;
 use crate::kafka::codes::{Outcome, OutcomeExt};
 use crate::kafka::wire::Context;
 use crate::sequencer::ProducerView;
@@ -31,7 +32,7 @@ pub async fn handle(context: &Context, request: DescribeProducersRequest) -> Des
 
 fn producers(context: &Context, topic: &str, index: i32) -> Outcome<Vec<ProducerView>> {
     check_name(topic)?;
-    let topic = context.broker().topics.get(topic)?;
+    let topic = context.named(Right::Read, topic)?;
     Ok(topic.store.producers(topic.partition(index)?)?)
 }
 

@@ -6,14 +6,16 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::describe_topic_partitions_response::{
     Cursor, DescribeTopicPartitionsResponsePartition as Partition, DescribeTopicPartitionsResponseTopic as Described,
 };
-use kafka_protocol::messages::{DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse};
+use kafka_protocol::messages::{BrokerId, DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse};
 
-use super::{TOPIC_OPERATIONS, Versions, operations};
+use super::Versions;
+use crate::access::{Resource, Right};
 use crate::batch::LEADER_EPOCH;
-use crate::kafka::NODE;
+use crate::cluster::NodeId;
 use crate::kafka::codes::{Outcome, OutcomeExt, Refusal};
-use crate::kafka::wire::{Context, topic_name};
+use crate::kafka::wire::{Context, broker_id, topic_name};
 use crate::topics::check_name;
+use crate::types::PartitionId;
 
 pub const VERSIONS: Versions = 0..=0;
 
@@ -23,7 +25,7 @@ const MAX_PAGE_PARTITIONS: i32 = 2000;
 pub async fn handle(context: &Context, request: DescribeTopicPartitionsRequest) -> DescribeTopicPartitionsResponse {
     let (topics, mut response) = (&context.broker().topics, DescribeTopicPartitionsResponse::default());
     let names: BTreeSet<String> = match request.topics.is_empty() {
-        true => topics.catalog.all_with_internal().iter().map(|topic| topic.name.clone()).collect(),
+        true => context.visible(topics.catalog.all_with_internal()).map(|topic| topic.name.clone()).collect(),
         false => request.topics.iter().map(|topic| topic.name.to_string()).collect(),
     };
     let (from, first) = request.cursor.map(|at| (at.topic_name.to_string(), at.partition_index)).unwrap_or_default();
@@ -36,16 +38,18 @@ pub async fn handle(context: &Context, request: DescribeTopicPartitionsRequest) 
         }
         let found: Outcome<_> = match is_lost {
             true => Err(Code::InvalidRequest.into()),
-            false => check_name(name).and_then(|()| topics.get(name)).map_err(Refusal::from),
+            false => check_name(name).map_err(Refusal::from).and_then(|()| context.named(Right::Describe, name)),
         };
         let described = (Described::default().with_name(Some(topic_name(name))).with_error_code(found.code()))
-            .with_topic_authorized_operations(operations(!is_lost, TOPIC_OPERATIONS));
+            .with_topic_authorized_operations(context.operations(!is_lost, Resource::Topic(name)));
         let Ok(topic) = found else {
             response.topics.push(described);
             continue;
         };
         let indexes = (if *name == from { first } else { 0 }..topic.partitions as i32).take(room as usize);
-        let partitions: Vec<_> = indexes.map(describe).collect();
+        let partitions: Vec<_> = indexes
+            .map(|index| describe(index, topic.leader(PartitionId(index as u32), &context.broker().cluster)))
+            .collect();
         let next =
             partitions.last().map(|last| last.partition_index + 1).filter(|&next| next < topic.partitions as i32);
         room -= partitions.len() as i32;
@@ -59,13 +63,14 @@ pub async fn handle(context: &Context, request: DescribeTopicPartitionsRequest) 
     response
 }
 
-fn describe(index: i32) -> Partition {
+fn describe(index: i32, leader: Option<NodeId>) -> Partition {
+    let replicas = Vec::from_iter(leader.map(|node| BrokerId(node.0)));
     Partition::default()
         .with_partition_index(index)
-        .with_leader_id(NODE)
+        .with_leader_id(broker_id(leader))
         .with_leader_epoch(LEADER_EPOCH)
-        .with_replica_nodes(vec![NODE])
-        .with_isr_nodes(vec![NODE])
+        .with_replica_nodes(replicas.clone())
+        .with_isr_nodes(replicas)
         .with_eligible_leader_replicas(Some(Vec::new()))
         .with_last_known_elr(Some(Vec::new()))
 }

@@ -7,6 +7,8 @@ use kafka_protocol::messages::describe_transactions_response::{TopicData, Transa
 use kafka_protocol::messages::{DescribeTransactionsRequest, DescribeTransactionsResponse};
 
 use super::{Versions, by_topic};
+use crate::access::{Resource, Right};
+use crate::kafka::codes::OutcomeExt;
 use crate::kafka::wire::{Context, text, topic_name};
 use crate::transactions::Record;
 
@@ -16,8 +18,13 @@ pub async fn handle(context: &Context, request: DescribeTransactionsRequest) -> 
     let mut seen = HashSet::new();
     let states = request.transactional_ids.into_iter().filter(|id| seen.insert(id.clone())).map(|id| {
         let missing = if id.is_empty() { Code::InvalidRequest } else { Code::TransactionalIdNotFound };
-        let state = context.broker().transactions.describe(&id).map(|record| describe(context, &record));
-        state.unwrap_or_else(|| TransactionState::default().with_error_code(missing.code())).with_transactional_id(id)
+        let transactions = &context.broker().transactions;
+        let state = context.require(Right::Describe, Resource::Transaction(&id)).and_then(|()| {
+            transactions.check_coordinator(&id)?;
+            Ok(describe(context, &transactions.describe(&id).ok_or(missing)?))
+        });
+        let code = state.code();
+        state.unwrap_or_default().with_error_code(code).with_transactional_id(id)
     });
     DescribeTransactionsResponse::default().with_transaction_states(states.collect())
 }

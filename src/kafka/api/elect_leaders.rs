@@ -6,6 +6,7 @@ use kafka_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaE
 use kafka_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse};
 
 use super::Versions;
+use crate::access::Right;
 use crate::kafka::codes::{Outcome, OutcomeExt};
 use crate::kafka::wire::{Context, topic_name};
 
@@ -13,17 +14,13 @@ pub const VERSIONS: Versions = 0..=2;
 
 pub async fn handle(context: &Context, request: ElectLeadersRequest) -> ElectLeadersResponse {
     let elect = |topic: &str, index| -> Outcome {
-        context.broker().topics.get(topic)?.partition(index)?;
+        context.named(Right::Admin, topic)?.partition(index)?;
         Err(Code::ElectionNotNeeded.into())
     };
     // As in Kafka, a request for all partitions gets every topic, with only those that needed an election.
     let all = || {
         context
-            .broker()
-            .topics
-            .catalog
-            .all()
-            .iter()
+            .visible(context.broker().topics.catalog.all())
             .map(|topic| TopicPartitions::default().with_topic(topic_name(&topic.name)))
             .collect()
     };

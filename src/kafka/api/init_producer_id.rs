@@ -6,6 +6,7 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
 
 use super::Versions;
+use crate::access::{Resource, Right};
 use crate::kafka::codes::{Outcome, OutcomeExt, Refusal};
 use crate::kafka::wire::{Context, millis};
 use crate::transactions::Producer;
@@ -23,6 +24,11 @@ pub async fn handle(context: &Context, request: InitProducerIdRequest) -> InitPr
 }
 
 async fn init(context: &Context, request: InitProducerIdRequest) -> Outcome<Producer> {
+    match &request.transactional_id {
+        Some(id) => context.require(Right::Write, Resource::Transaction(id))?,
+        None if context.session.caller.read().may_write_somewhere() => {}
+        None => context.require(Right::Write, Resource::Server)?,
+    }
     let was = Producer { id: request.producer_id.0, epoch: request.producer_epoch };
     if (was.id == NO_PRODUCER.id) != (was.epoch == NO_PRODUCER.epoch) {
         return Err(Code::InvalidRequest.into());

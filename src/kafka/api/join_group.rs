@@ -3,12 +3,14 @@
 use bytes::Bytes;
 use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
+use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
 use super::Versions;
+use crate::access::Right;
 use crate::groups::GroupError;
 use crate::groups::classic::{Join, MemberRecord, Profile, Protocol};
-use crate::kafka::codes::Refusal;
+use crate::kafka::codes::{OutcomeExt, Refusal};
 use crate::kafka::wire::{Context, millis, text};
 
 pub const VERSIONS: Versions = 0..=9;
@@ -19,6 +21,9 @@ const FIRST_WITH_SKIP_ASSIGNMENT: i16 = 9;
 const MAX_ID_PREFIX_CHARS: usize = 255;
 
 pub async fn handle(context: &Context, request: JoinGroupRequest) -> JoinGroupResponse {
+    if let refused @ Err(_) = context.group(Right::Read, &request.group_id) {
+        return refusal(context, request.member_id, refused.code());
+    }
     let instance_id = request.group_instance_id.as_deref();
     let prefix: String = instance_id.unwrap_or(&context.client_id).chars().take(MAX_ID_PREFIX_CHARS).collect();
     let protocols = request.protocols.iter().map(|protocol| Protocol {
@@ -66,9 +71,16 @@ pub async fn handle(context: &Context, request: JoinGroupRequest) -> JoinGroupRe
                 .with_skip_assignment(joined.skip_assignment)
                 .with_member_id(text(joined.member_id))
         }
-        Err(error) => JoinGroupResponse::default()
-            .with_member_id(if let GroupError::MemberIdRequired(id) = &error { text(id) } else { request.member_id })
-            .with_protocol_name((context.version < FIRST_WITH_NULL_PROTOCOL).then(Default::default))
-            .with_error_code(Refusal::from(error).code.code()),
+        Err(error) => {
+            let member_id = if let GroupError::MemberIdRequired(id) = &error { text(id) } else { request.member_id };
+            refusal(context, member_id, Refusal::from(error).code.code())
+        }
     }
+}
+
+fn refusal(context: &Context, member_id: StrBytes, code: i16) -> JoinGroupResponse {
+    JoinGroupResponse::default()
+        .with_member_id(member_id)
+        .with_protocol_name((context.version < FIRST_WITH_NULL_PROTOCOL).then(Default::default))
+        .with_error_code(code)
 }

@@ -5,6 +5,7 @@ use kafka_protocol::messages::leave_group_response::MemberResponse;
 use kafka_protocol::messages::{LeaveGroupRequest, LeaveGroupResponse};
 
 use super::Versions;
+use crate::access::Right;
 use crate::kafka::codes::{OutcomeExt, Refusal};
 use crate::kafka::wire::Context;
 
@@ -15,6 +16,9 @@ pub async fn handle(context: &Context, request: LeaveGroupRequest) -> LeaveGroup
     let leave = |member_id: &str, instance_id: Option<&str>| {
         context.broker().groups.leave(&request.group_id, member_id, instance_id).map_err(Refusal::from).code()
     };
+    if let refused @ Err(_) = context.group(Right::Read, &request.group_id) {
+        return LeaveGroupResponse::default().with_error_code(refused.code());
+    }
     if request.group_id.is_empty() {
         return LeaveGroupResponse::default().with_error_code(Code::InvalidGroupId.code());
     }

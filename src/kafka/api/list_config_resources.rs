@@ -6,7 +6,6 @@ use kafka_protocol::messages::{ListConfigResourcesRequest, ListConfigResourcesRe
 
 use super::Versions;
 use super::describe_configs::{BROKER_RESOURCE, TOPIC_RESOURCE};
-use crate::kafka::NODE;
 use crate::kafka::wire::{Context, text};
 
 pub const VERSIONS: Versions = 1..=1;
@@ -19,9 +18,10 @@ pub async fn handle(context: &Context, request: ListConfigResourcesRequest) -> L
     if !types.iter().all(|kind| KNOWN_TYPES.contains(kind)) {
         return ListConfigResourcesResponse::default().with_error_code(Code::UnsupportedVersion.code());
     }
-    let topics = context.broker().topics.catalog.all().into_iter().map(|topic| (TOPIC_RESOURCE, topic.name.clone()));
+    let topics =
+        context.visible(context.broker().topics.catalog.all()).map(|topic| (TOPIC_RESOURCE, topic.name.clone()));
     let wanted = topics
-        .chain([(BROKER_RESOURCE, NODE.0.to_string())])
+        .chain(context.brokers().into_iter().map(|(id, _)| (BROKER_RESOURCE, id.to_string())))
         .filter(|(kind, _)| types.is_empty() || types.contains(kind));
     let resources =
         wanted.map(|(kind, name)| ConfigResource::default().with_resource_type(kind).with_resource_name(text(name)));

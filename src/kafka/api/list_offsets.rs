@@ -10,6 +10,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::fetch::READ_COMMITTED;
 use super::{Answer, Versions};
+use crate::access::Right;
 use crate::batch::LEADER_EPOCH;
 use crate::kafka::codes::{Outcome, OutcomeExt, check_leader_epoch};
 use crate::kafka::wire::{self, Context, Reply, Violation};
@@ -64,8 +65,9 @@ async fn find(
     wanted: &ListOffsetsPartition,
     is_committed_only: bool,
 ) -> Outcome<Option<(Offset, Timestamp)>> {
-    let topic = context.broker().topics.get(topic)?;
+    let topic = context.named(Right::Describe, topic)?;
     let partition = topic.partition(wanted.partition_index)?;
+    topic.store.leadership(partition)?;
     check_leader_epoch(wanted.current_leader_epoch)?;
     let end = async || {
         topic.store.bounds(partition).await.map(|bounds| if is_committed_only { bounds.stable } else { bounds.end })

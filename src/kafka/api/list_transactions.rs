@@ -6,6 +6,7 @@ use kafka_protocol::messages::list_transactions_response::TransactionState;
 use kafka_protocol::messages::{ListTransactionsRequest, ListTransactionsResponse};
 
 use super::Versions;
+use crate::access::{Resource, Right};
 use crate::groups::consumer::compile_pattern;
 use crate::kafka::codes::Refusal;
 use crate::kafka::wire::{Context, text};
@@ -23,7 +24,8 @@ pub async fn handle(context: &Context, request: ListTransactionsRequest) -> List
     let producers: HashSet<i64> = request.producer_id_filters.iter().map(|id| id.0).collect();
     let now = context.broker().clock.now();
     let listed = context.broker().transactions.list(|id, record| {
-        let is_wanted = (states.is_empty() || states.contains(record.phase.name()))
+        let is_wanted = context.may(Right::Describe, Resource::Transaction(id))
+            && (states.is_empty() || states.contains(record.phase.name()))
             && (producers.is_empty() || producers.contains(&record.producer.id))
             && (request.duration_filter < 0
                 || record.began.is_none_or(|began| now.0 - began.0 > request.duration_filter))

@@ -14,6 +14,7 @@ pub use self::fetch::FetchSessions;
 use super::Session;
 use super::wire::{Context, Reply, Violation};
 use crate::groups::TopicPartition;
+use crate::kafka::frames::Expected;
 use crate::topics::Topic;
 
 mod add_offsets_to_txn;
@@ -56,6 +57,8 @@ mod offset_delete;
 mod offset_fetch;
 mod offset_for_leader_epoch;
 mod produce;
+mod sasl_authenticate;
+mod sasl_handshake;
 mod sync_group;
 mod txn_offset_commit;
 mod write_txn_markers;
@@ -90,7 +93,7 @@ macro_rules! apis {
     ($($key:ident => $kind:ident $module:ident,)*) => {
         pub const SUPPORTED: &[(ApiKey, Versions)] = &[$((ApiKey::$key, $module::VERSIONS)),*];
 
-        fn name_of(api: ApiKey) -> &'static str {
+        pub fn name_of(api: ApiKey) -> &'static str {
             match api {
                 $(ApiKey::$key => stringify!($key),)*
                 _ => "",
@@ -126,6 +129,7 @@ apis! {
     SyncGroup => typed sync_group,
     DescribeGroups => typed describe_groups,
     ListGroups => typed list_groups,
+    SaslHandshake => typed sasl_handshake,
     ApiVersions => typed api_versions,
     CreateTopics => typed create_topics,
     DeleteTopics => typed delete_topics,
@@ -141,6 +145,7 @@ apis! {
     DescribeConfigs => typed describe_configs,
     AlterConfigs => typed alter_configs,
     DescribeLogDirs => typed describe_log_dirs,
+    SaslAuthenticate => typed sasl_authenticate,
     CreatePartitions => typed create_partitions,
     DeleteGroups => typed delete_groups,
     ElectLeaders => typed elect_leaders,
@@ -158,10 +163,21 @@ apis! {
     DescribeTopicPartitions => typed describe_topic_partitions,
 }
 
-pub fn admit(session: &Arc<Session>, mut frame: Bytes) -> Result<Admitted, Violation> {
+pub fn admit(session: &Arc<Session>, mut frame: Bytes, expected: Expected) -> Result<Admitted, Violation> {
+    if expected == Expected::SaslMessage {
+        let answer = sasl_authenticate::answer_bare(session.clone(), frame);
+        return Ok(Admitted { api: name_of(ApiKey::SaslAuthenticate), arrived: Instant::now(), answer });
+    }
     let mut head = &frame[..];
     let (key, version, correlation_id) = (head.get_i16(), head.get_i16(), head.get_i32());
     let api = ApiKey::try_from(key).map_err(|_| Violation::UnknownApi(key))?;
+    if expected == Expected::RequestOfStranger
+        && !matches!(api, ApiKey::ApiVersions | ApiKey::SaslHandshake | ApiKey::SaslAuthenticate)
+    {
+        let refusal =
+            session.caller.read().refuse(name_of(api), "the client has not logged in as a current user".into());
+        return Err(Violation::Unauthenticated(refusal.to_string()));
+    }
     let mut context = Context { session: session.clone(), api, version, correlation_id, client_id: String::new() };
     match RequestHeader::decode(&mut frame, api.request_header_version(version)) {
         Ok(header) => context.client_id = header.client_id.as_deref().unwrap_or_default().into(),
@@ -172,26 +188,20 @@ pub fn admit(session: &Arc<Session>, mut frame: Bytes) -> Result<Admitted, Viola
     Ok(Admitted { api: name_of(api), arrived: Instant::now(), answer: dispatch(context, frame)? })
 }
 
-/// Gathers partitions, which must come in order, under their topics. A deleted topic is left out.
+/// Gathers partitions, which must come in order, under their topics. A topic that is deleted, or not for the caller to see, is left out.
 fn by_topic<'a>(
     context: &Context,
     partitions: impl IntoIterator<Item = &'a TopicPartition>,
 ) -> Vec<(Arc<Topic>, Vec<i32>)> {
     let partitions: Vec<_> = partitions.into_iter().collect();
     let gather = |same: &[&TopicPartition]| {
-        Some((context.broker().topics.catalog.get_by_id(same[0].0)?, same.iter().map(|(_, id)| id.0 as i32).collect()))
+        Some((
+            context.broker().topics.catalog.get_by_id(same[0].0).filter(|topic| context.sees(topic))?,
+            same.iter().map(|(_, id)| id.0 as i32).collect(),
+        ))
     };
     partitions.chunk_by(|a, b| a.0 == b.0).filter_map(gather).collect()
 }
-
-/// The bit set of ACL operations that a client asked to be told, all of which everyone has.
-fn operations(is_asked: bool, all: i32) -> i32 {
-    if is_asked { all } else { i32::MIN }
-}
-
-const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
-const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
-const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 
 /// How many topics of one request are created, changed or deleted at a time.
 const CONCURRENT_CHANGES: usize = 4;

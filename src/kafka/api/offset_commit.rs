@@ -7,6 +7,7 @@ use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponseParti
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 
 use super::{Answer, Versions};
+use crate::access::{Resource, Right};
 use crate::groups::{Commit, Identity, TopicPartition};
 use crate::kafka::codes::{Outcome, OutcomeExt, Refusal};
 use crate::kafka::wire::{Context, Violation};
@@ -23,8 +24,11 @@ pub const MAX_METADATA_BYTES: usize = 4096;
 pub fn admit(context: Context, body: Bytes) -> Result<Answer, Violation> {
     let request: OffsetCommitRequest = context.decode(body)?;
     let (mut response, mut changes, now) = (OffsetCommitResponse::default(), Vec::new(), context.broker().clock.now());
+    let allowed = context.require(Right::Read, Resource::Group(&request.group_id));
     for wanted in request.topics {
-        let topic = context.topic(&wanted.name, wanted.topic_id, FIRST_WITH_TOPIC_IDS);
+        let topic = allowed
+            .clone()
+            .and_then(|()| context.topic(Right::Read, &wanted.name, wanted.topic_id, FIRST_WITH_TOPIC_IDS));
         let partitions = wanted.partitions.iter().map(|partition| {
             let commit = topic.as_deref().map_err(Refusal::clone).and_then(|topic| commit(topic, partition, now));
             let code = commit.map(|(key, commit)| changes.push((key, Some(commit)))).code();

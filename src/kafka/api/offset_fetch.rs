@@ -11,6 +11,7 @@ use kafka_protocol::messages::offset_fetch_response::{
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 
 use super::Versions;
+use crate::access::{Resource, Right};
 use crate::batch::LEADER_EPOCH;
 use crate::groups::{Commit, Commits, inherited_start};
 use crate::kafka::codes::{Outcome, OutcomeExt};
@@ -28,6 +29,7 @@ pub async fn handle(context: &Context, request: OffsetFetchRequest) -> OffsetFet
         for group in request.groups.into_iter().filter(|group| seen.insert(group.group_id.clone())) {
             let member = group.member_id.as_deref().filter(|id| !id.is_empty() || group.member_epoch >= 0);
             let checked = member
+                .filter(|_| context.may(Right::Describe, Resource::Group(&group.group_id)))
                 .map_or(Ok(()), |id| context.broker().groups.check_reader(&group.group_id, id, group.member_epoch));
             let topics = match checked {
                 Ok(()) => fetch(context, &group.group_id, group.topics, request.require_stable).await,
@@ -65,14 +67,22 @@ async fn fetch(
         topic.partition_indexes.retain(|&index| seen.insert(index));
     }
     let groups = &context.broker().groups;
+    context.group(Right::Describe, group)?;
+    let unstable = match must_be_stable {
+        true => context.broker().transactions.unstable(group).await.map_err(|_| Code::CoordinatorLoadInProgress)?,
+        false => Default::default(),
+    };
     groups.refresh(group).await?;
-    let unstable = if must_be_stable { groups.unstable(group) } else { Default::default() };
     let mut topics: Vec<_> = groups.read_commits(group, |commits| match wanted {
         Some(wanted) => wanted.into_iter().map(|topic| fetch_topic(context, commits, topic)).collect(),
         None => fetch_all(context, commits),
     });
+    // A group that was dropped just now would have seemed to have no commits.
+    groups.check_coordinator(group)?;
     for found in topics.iter_mut().filter(|_| !unstable.is_empty()) {
-        let Ok(topic) = context.topic(&found.name, found.topic_id, FIRST_WITH_TOPIC_IDS) else { continue };
+        let Ok(topic) = context.topic(Right::Describe, &found.name, found.topic_id, FIRST_WITH_TOPIC_IDS) else {
+            continue;
+        };
         for partition in &mut found.partitions {
             if topic.partition(partition.partition_index).is_ok_and(|id| unstable.contains(&(topic.id, id))) {
                 *partition =
@@ -84,9 +94,9 @@ async fn fetch(
 }
 
 fn fetch_topic(context: &Context, commits: &Commits, wanted: OffsetFetchRequestTopics) -> OffsetFetchResponseTopics {
-    let topic = context.topic(&wanted.name, wanted.topic_id, FIRST_WITH_TOPIC_IDS);
-    // An unknown name simply has no commits. Only an unknown id is an error.
-    let code = topic.as_ref().err().map(|refusal| refusal.code).filter(|&code| code == Code::UnknownTopicId);
+    let topic = context.topic(Right::Describe, &wanted.name, wanted.topic_id, FIRST_WITH_TOPIC_IDS);
+    // An unknown name simply has no commits.
+    let code = topic.as_ref().err().map(|refusal| refusal.code).filter(|&code| code != Code::UnknownTopicOrPartition);
     let commit = |index| {
         let topic = topic.as_ref().ok()?;
         let partition = topic.partition(index).ok()?;
@@ -109,7 +119,7 @@ fn fetch_topic(context: &Context, commits: &Commits, wanted: OffsetFetchRequestT
 fn fetch_all(context: &Context, commits: &Commits) -> Vec<OffsetFetchResponseTopics> {
     let commits: Vec<_> = commits.iter().collect();
     let by_topic = commits.chunk_by(|(a, _), (b, _)| a.0 == b.0).filter_map(|commits| {
-        let topic = context.broker().topics.catalog.get_by_id(commits[0].0.0)?;
+        let topic = context.broker().topics.catalog.get_by_id(commits[0].0.0).filter(|topic| context.sees(topic))?;
         let partitions = commits.iter().map(|((_, partition), commit)| describe(partition.0 as i32, Some(commit)));
         let response =
             OffsetFetchResponseTopics::default().with_name(topic_name(&topic.name)).with_topic_id(topic.id.0);

@@ -7,6 +7,7 @@ use kafka_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpoch
 use tokio::time::{Instant, timeout_at};
 
 use super::Versions;
+use crate::access::Right;
 use crate::batch::LEADER_EPOCH;
 use crate::kafka::codes::{Outcome, OutcomeExt, check_leader_epoch};
 use crate::kafka::wire::{self, Context};
@@ -37,7 +38,7 @@ pub async fn handle(context: &Context, request: OffsetForLeaderEpochRequest) -> 
 }
 
 async fn end(context: &Context, topic: &str, wanted: &OffsetForLeaderPartition) -> Outcome<Offset> {
-    let topic = context.broker().topics.get(topic)?;
+    let topic = context.named(Right::Describe, topic)?;
     let partition = topic.partition(wanted.partition)?;
     check_leader_epoch(wanted.current_leader_epoch)?;
     Ok(topic.store.bounds(partition).await?.end)

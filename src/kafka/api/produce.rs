@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{Answer, Versions};
+use crate::access::{Resource, Right};
 use crate::batch::{Batch, BatchError, Codec, MAX_INFLATED_BYTES, Records, ValidBatch};
 use crate::error::Error;
 use crate::groups::TopicPartition;
@@ -62,20 +63,21 @@ pub fn admit(context: Context, body: Bytes) -> Result<Answer, Violation> {
         return Ok(Answer::pipelined(write_all(context, request, Ok(()))));
     };
     Ok(Answer::alone(async move {
-        let added = context.broker().transactions.add_partitions(&id, producer, partitions).await;
+        let protocol = context.transaction_protocol(FIRST_OF_SECOND_PROTOCOL);
+        let added = context.broker().transactions.admit(&id, producer, protocol, partitions).await;
         write_all(context, request, added).await
     }))
 }
 
-/// Under the second transaction protocol, a write adds its partition to the transaction first.
+/// The partitions that the transaction's coordinator has to be asked about first.
 fn partitions_to_add(
     context: &Context,
     request: &ProduceRequest,
 ) -> Option<(TransactionalId, Producer, Vec<TopicPartition>)> {
-    let id = request.transactional_id.as_ref().filter(|_| context.version >= FIRST_OF_SECOND_PROTOCOL)?;
+    let id = request.transactional_id.as_ref().filter(|id| context.may(Right::Write, Resource::Transaction(id)))?;
     let (mut writer, mut partitions) = (None, Vec::new());
     for data in &request.topic_data {
-        let topic = context.topic(&data.name, data.topic_id, FIRST_WITH_TOPIC_IDS).ok();
+        let topic = context.topic(Right::Write, &data.name, data.topic_id, FIRST_WITH_TOPIC_IDS).ok();
         let Some(topic) = topic.filter(|topic| topic.store.check_transactions().is_ok()) else { continue };
         let unadded = |data: &PartitionProduceData| {
             let producer = transactional_producer(data.records.clone()?)?;
@@ -104,10 +106,13 @@ fn write_all(
         deadline: Instant::now() + wire::timeout(timeout_ms),
         pipeline: context.session.pipeline.clone(),
     };
+    let allowed = transaction.id.map_or(Ok(()), |id| context.require(Right::Write, Resource::Transaction(id)));
     let (mut topics, mut inline_budget) = (Vec::with_capacity(topic_data.len()), 4 * INLINE_INFLATED_BYTES);
     for data in topic_data {
         let topic = match acks {
-            -1..=1 => context.topic(&data.name, data.topic_id, FIRST_WITH_TOPIC_IDS),
+            -1..=1 => allowed
+                .clone()
+                .and_then(|()| context.topic(Right::Write, &data.name, data.topic_id, FIRST_WITH_TOPIC_IDS)),
             _ => Err(Code::InvalidRequiredAcks.into()),
         };
         let mut accept = |data: PartitionProduceData| {

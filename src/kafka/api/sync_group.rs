@@ -6,9 +6,10 @@ use kafka_protocol::messages::{ConsumerProtocolAssignment, SyncGroupRequest, Syn
 use kafka_protocol::protocol::{Decodable, Encodable};
 
 use super::Versions;
+use crate::access::Right;
 use crate::groups::TopicPartition;
 use crate::groups::classic::{Identity, Sync};
-use crate::kafka::codes::Refusal;
+use crate::kafka::codes::{OutcomeExt, Refusal};
 use crate::kafka::wire::{Context, text};
 use crate::types::TopicId;
 
@@ -19,6 +20,9 @@ const FIRST_WITH_PROTOCOL: i16 = 5;
 const STANDARD_ASSIGNORS: [&str; 5] = ["range", "roundrobin", "sticky", "cooperative-sticky", "RoundRobinAssigner"];
 
 pub async fn handle(context: &Context, mut request: SyncGroupRequest) -> SyncGroupResponse {
+    if let refused @ Err(_) = context.group(Right::Read, &request.group_id) {
+        return SyncGroupResponse::default().with_error_code(refused.code());
+    }
     if context.version >= FIRST_WITH_PROTOCOL && (request.protocol_type.is_none() || request.protocol_name.is_none()) {
         return SyncGroupResponse::default().with_error_code(Code::InconsistentGroupProtocol.code());
     }

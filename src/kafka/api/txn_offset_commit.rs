@@ -9,10 +9,11 @@ use kafka_protocol::messages::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
 
 use super::Versions;
 use super::offset_commit::commit;
-use crate::groups::{Commits, Identity};
+use crate::access::{Resource, Right};
+use crate::groups::{Commits, Committer};
 use crate::kafka::codes::{Outcome, OutcomeExt, Refusal};
 use crate::kafka::wire::Context;
-use crate::transactions::Producer;
+use crate::transactions::{Producer, Stage};
 
 pub const VERSIONS: Versions = 0..=6;
 const FIRST_WITH_ABORTABLE: i16 = 4;
@@ -22,8 +23,12 @@ const FIRST_WITH_TOPIC_IDS: i16 = 6;
 pub async fn handle(context: &Context, request: TxnOffsetCommitRequest) -> TxnOffsetCommitResponse {
     let (mut response, mut commits, now) =
         (TxnOffsetCommitResponse::default(), Commits::new(), context.broker().clock.now());
+    let allowed = context.require(Right::Write, Resource::Transaction(&request.transactional_id));
+    let allowed = allowed.and_then(|()| context.group(Right::Read, &request.group_id));
     for wanted in &request.topics {
-        let topic = context.topic(&wanted.name, wanted.topic_id, FIRST_WITH_TOPIC_IDS);
+        let topic = allowed
+            .clone()
+            .and_then(|()| context.topic(Right::Read, &wanted.name, wanted.topic_id, FIRST_WITH_TOPIC_IDS));
         let partitions = wanted.partitions.iter().map(|wanted| {
             let wanted = OffsetCommitRequestPartition::default()
                 .with_partition_index(wanted.partition_index)
@@ -46,20 +51,19 @@ pub async fn handle(context: &Context, request: TxnOffsetCommitRequest) -> TxnOf
 }
 
 async fn stage(context: &Context, request: &TxnOffsetCommitRequest, commits: Commits) -> Outcome {
-    let producer = Producer { id: request.producer_id.0, epoch: request.producer_epoch };
-    let identity = Identity {
-        member_id: &request.member_id,
-        instance_id: request.group_instance_id.as_deref(),
-        generation: request.generation_id_or_member_epoch,
-    };
-    let (transactions, protocol) =
-        (&context.broker().transactions, context.transaction_protocol(FIRST_OF_SECOND_PROTOCOL));
-    let staged = transactions.commit_offsets(
-        &request.transactional_id,
-        (producer, protocol),
-        (&request.group_id, identity),
+    let stage = Stage {
+        id: request.transactional_id.to_string(),
+        producer: Producer { id: request.producer_id.0, epoch: request.producer_epoch },
+        protocol: context.transaction_protocol(FIRST_OF_SECOND_PROTOCOL),
+        group: request.group_id.to_string(),
+        committer: Committer {
+            member_id: request.member_id.to_string(),
+            instance_id: request.group_instance_id.as_deref().map(String::from),
+            generation: request.generation_id_or_member_epoch,
+        },
         commits,
-    );
+    };
+    let staged = context.broker().transactions.commit_offsets(&stage);
     let knows_group_errors = context.version >= FIRST_WITH_TOPIC_IDS;
     staged.await.map_err(|error| {
         (Refusal::from(error).unless_fencing_is_known(false))

@@ -8,6 +8,7 @@ use kafka_protocol::messages::write_txn_markers_response::{
 use kafka_protocol::messages::{WriteTxnMarkersRequest, WriteTxnMarkersResponse};
 
 use super::Versions;
+use crate::access::Resource;
 use crate::kafka::codes::{Outcome, OutcomeExt};
 use crate::kafka::wire::Context;
 use crate::transactions::Producer;
@@ -21,7 +22,10 @@ pub async fn handle(context: &Context, request: WriteTxnMarkersRequest) -> Write
         for wanted in &marker.topics {
             let mut topic = WritableTxnMarkerTopicResult::default().with_name(wanted.name.clone());
             for &index in &wanted.partition_indexes {
-                let code = abort(context, marker, &wanted.name, index).await.code();
+                let code = context
+                    .change(Resource::Topic(&wanted.name), abort(context, marker, &wanted.name, index))
+                    .await
+                    .code();
                 topic.partitions.push(
                     WritableTxnMarkerPartitionResult::default().with_partition_index(index).with_error_code(code),
                 );

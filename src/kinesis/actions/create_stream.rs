@@ -58,11 +58,14 @@ pub async fn handle(context: &Context, input: Input) -> Outcome {
 
     let in_use = || Exception::new(Kind::ResourceInUseException, format!("Stream {name} already exists."));
     let taken = || Exception::invalid(format!("The topic named {name} is mapped to another stream."));
-    if context.stream(Some(name), None).is_ok() {
-        return Err(in_use());
+    match context.stream(Some(name), None) {
+        Ok(_) => return Err(in_use()),
+        Err(refusal) if refusal.kind == Kind::AccessDeniedException => return Err(refusal),
+        Err(_) => {}
     }
     let (topic, topics) = (context.topic_name(name).ok_or_else(taken)?, &context.service.broker.topics);
-    let mapping = topics.policy.mappings.find(&topic);
+    let mappings = topics.policy.mappings.get();
+    let mapping = mappings.find(&topic);
     let mut overrides = Overrides::from([(RETENTION_MS.into(), hours_as_millis(*RETENTION_HOURS.start()))]);
     overrides.retain(|name, _| mapping.is_none_or(|mapping| !mapping.config.contains_key(name)));
     let mut spec =

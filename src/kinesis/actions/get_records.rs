@@ -1,6 +1,7 @@
 //! GetRecords.
 
 use crate::backend::local::PageLimit;
+use crate::budget;
 use crate::checkpoints::ConsumerKind;
 use crate::kinesis::context::{Context, stop_dry_run};
 use crate::kinesis::exception::{Exception, Kind, Outcome};
@@ -31,11 +32,14 @@ pub async fn handle(context: &Context, input: Input) -> Outcome<Reply> {
         return Err(stream.throttle_read(shard));
     }
     let records = if fault == Some(ReadFault::EmptyPage) { 0 } else { records };
+    let mut share = budget::REPLIES.take(MAX_BYTES).await;
     let page = stream.topic.read_shard(shard, iterator.cursor, PageLimit { records, bytes: MAX_BYTES }).await?;
     context.quotas(|quotas, now| quotas.charge_read(now, (stream.id(), shard), page.bytes));
     stream.topic.note_read(ConsumerKind::Poller, &context.access_key, shard, page.next);
     let mut output = Page::new(&stream, shard, &page);
     output.next_shard_iterator =
         (!page.is_last).then(|| tokens::seal(&ShardIterator { cursor: page.next, ..iterator }, context.now()));
-    Ok(context.encoding.reply(&output, Page::size_hint(&page)))
+    let body = context.encoding.encode(&output, Page::size_hint(&page));
+    drop(share.split(MAX_BYTES.saturating_sub(body.len())));
+    Ok(context.encoding.reply_with(budget::cover(body.into(), share)))
 }

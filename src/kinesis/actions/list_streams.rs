@@ -16,7 +16,7 @@ pub async fn handle(context: &Context, input: Input) -> Outcome {
         input.next_token.map(|token| tokens::open_next_token::<String>(&token, context.now())).transpose()?;
     let after = from_token.or(input.exclusive_start_stream_name).unwrap_or_default();
     let mut streams = context.streams();
-    streams.retain(|stream| stream.name > after);
+    streams.retain(|stream| stream.name > after && context.may_see(stream));
     streams.sort_unstable_by(|a, b| a.name.cmp(&b.name));
     let has_more = streams.len() > limit;
     streams.truncate(limit);

@@ -6,6 +6,7 @@ use super::context::Context;
 use super::document::Document;
 use super::exception::{Exception, Kind, Outcome};
 use super::wire::{Encoding, Reply};
+use crate::access::{Resource, Right};
 use crate::meters;
 
 mod add_tags_to_stream;
@@ -46,16 +47,17 @@ mod update_stream_record_distribution_strategy;
 const UNSUPPORTED: [&str; 6] =
     ["Encryption", "ResourcePolicy", "Queue", "Channel", "WarmThroughput", "UpdateAccountSettings"];
 
-/// A number is the calls a second that AWS allows an account. Limits by stream or shard are in the handlers.
+/// Each action takes a right on its stream. A number is the calls a second that AWS allows an account. Limits by stream or shard are in the handlers.
 macro_rules! actions {
-    ($($name:literal => $module:ident $(at $per_second:literal)?,)*) => {
-        pub async fn dispatch(context: &Context, action: &str, body: &[u8]) -> Outcome<Reply> {
+    ($($name:literal => $right:ident $module:ident $(at $per_second:literal)?,)*) => {
+        pub async fn dispatch(mut context: Context, action: &str, body: &[u8]) -> Outcome<Reply> {
             match action {
                 $($name => {
+                    context.need = ($name, Right::$right);
                     $(context.limit_rate($name, None, $per_second)?;)?
                     let arrived = Instant::now();
-                    let output = Box::pin($module::handle(context, context.encoding.decode(body)?)).await;
-                    meters::count_request("kinesis", $name, arrived.elapsed());
+                    let output = Box::pin($module::handle(&context, context.encoding.decode(body)?)).await;
+                    conclude(&context, arrived, output.as_ref().err());
                     Ok(output?.into_reply(context.encoding))
                 })*
                 _ if UNSUPPORTED.iter().any(|part| action.contains(part)) => {
@@ -68,39 +70,46 @@ macro_rules! actions {
 }
 
 actions! {
-    "AddTagsToStream" => add_tags_to_stream at 5,
-    "CreateStream" => create_stream at 5,
-    "DecreaseStreamRetentionPeriod" => decrease_stream_retention_period at 5,
-    "DeleteStream" => delete_stream at 5,
-    "DeregisterStreamConsumer" => deregister_stream_consumer,
-    "DescribeAccountSettings" => describe_account_settings at 5,
-    "DescribeLimits" => describe_limits at 1,
-    "DescribeStream" => describe_stream at 10,
-    "DescribeStreamConsumer" => describe_stream_consumer,
-    "DescribeStreamSummary" => describe_stream_summary at 20,
-    "DisableEnhancedMonitoring" => disable_enhanced_monitoring at 5,
-    "EnableEnhancedMonitoring" => enable_enhanced_monitoring at 5,
-    "GetRecords" => get_records,
-    "GetShardIterator" => get_shard_iterator,
-    "IncreaseStreamRetentionPeriod" => increase_stream_retention_period at 5,
-    "ListShards" => list_shards,
-    "ListStreamConsumers" => list_stream_consumers,
-    "ListStreams" => list_streams at 5,
-    "ListTagsForResource" => list_tags_for_resource,
-    "ListTagsForStream" => list_tags_for_stream at 5,
-    "MergeShards" => merge_shards at 5,
-    "PutRecord" => put_record,
-    "PutRecords" => put_records,
-    "RegisterStreamConsumer" => register_stream_consumer at 5,
-    "RemoveTagsFromStream" => remove_tags_from_stream at 5,
-    "SplitShard" => split_shard at 5,
-    "SubscribeToShard" => subscribe_to_shard,
-    "TagResource" => tag_resource,
-    "UntagResource" => untag_resource,
-    "UpdateMaxRecordSize" => update_max_record_size,
-    "UpdateShardCount" => update_shard_count at 10,
-    "UpdateStreamMode" => update_stream_mode,
-    "UpdateStreamRecordDistributionStrategy" => update_stream_record_distribution_strategy,
+    "AddTagsToStream" => Admin add_tags_to_stream at 5,
+    "CreateStream" => Admin create_stream at 5,
+    "DecreaseStreamRetentionPeriod" => Admin decrease_stream_retention_period at 5,
+    "DeleteStream" => Admin delete_stream at 5,
+    "DeregisterStreamConsumer" => Admin deregister_stream_consumer,
+    "DescribeAccountSettings" => Describe describe_account_settings at 5,
+    "DescribeLimits" => Describe describe_limits at 1,
+    "DescribeStream" => Describe describe_stream at 10,
+    "DescribeStreamConsumer" => Describe describe_stream_consumer,
+    "DescribeStreamSummary" => Describe describe_stream_summary at 20,
+    "DisableEnhancedMonitoring" => Admin disable_enhanced_monitoring at 5,
+    "EnableEnhancedMonitoring" => Admin enable_enhanced_monitoring at 5,
+    "GetRecords" => Read get_records,
+    "GetShardIterator" => Read get_shard_iterator,
+    "IncreaseStreamRetentionPeriod" => Admin increase_stream_retention_period at 5,
+    "ListShards" => Describe list_shards,
+    "ListStreamConsumers" => Describe list_stream_consumers,
+    "ListStreams" => Describe list_streams at 5,
+    "ListTagsForResource" => Describe list_tags_for_resource,
+    "ListTagsForStream" => Describe list_tags_for_stream at 5,
+    "MergeShards" => Admin merge_shards at 5,
+    "PutRecord" => Write put_record,
+    "PutRecords" => Write put_records,
+    "RegisterStreamConsumer" => Read register_stream_consumer at 5,
+    "RemoveTagsFromStream" => Admin remove_tags_from_stream at 5,
+    "SplitShard" => Admin split_shard at 5,
+    "SubscribeToShard" => Read subscribe_to_shard,
+    "TagResource" => Admin tag_resource,
+    "UntagResource" => Admin untag_resource,
+    "UpdateMaxRecordSize" => Admin update_max_record_size,
+    "UpdateShardCount" => Admin update_shard_count at 10,
+    "UpdateStreamMode" => Admin update_stream_mode,
+    "UpdateStreamRecordDistributionStrategy" => Admin update_stream_record_distribution_strategy,
+}
+
+fn conclude(context: &Context, arrived: Instant, failure: Option<&Exception>) {
+    meters::count_request("kinesis", context.need.0, arrived.elapsed());
+    if let Some(topic) = context.subject.get() {
+        context.caller.changed(context.need.0, Resource::Topic(topic), failure.map(|failure| &*failure.message));
+    }
 }
 
 trait IntoReply {

@@ -15,8 +15,7 @@ use serde::Deserialize;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use crate::backend::local::LocalSequenceNumber;
-use crate::backend::local::{Cursor, PageLimit};
+use crate::backend::local::{Cursor, LocalSequenceNumber, PageLimit};
 use crate::checkpoints::ConsumerKind;
 use crate::kinesis::context::{Context, Stream, stop_dry_run};
 use crate::kinesis::document::document;
@@ -135,6 +134,7 @@ impl Subscription {
         }
         while let Some(cursor) = self.cursor {
             self.stream.topic.watch_shard(shard, &self.waiter);
+            self.context.authorise(&self.stream.record.name)?;
             if !self.is_current() || self.context.now().since(self.since) >= LIFETIME {
                 break;
             }

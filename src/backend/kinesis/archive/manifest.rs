@@ -3,9 +3,10 @@
 //! An object is written before the item that names it, and removed after. A segment that replaces several takes
 //! over the first one's item, so a crash leaves at most items that an earlier one covers, and unnamed objects.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -46,14 +47,25 @@ pub async fn remove_objects(
 }
 
 impl KinesisTopic {
-    pub(in super::super) async fn load_manifest(&self) -> Result<()> {
+    pub(in super::super) async fn saved_manifest(&self) -> Result<Manifest> {
         let items = self.shared.state.load_all::<(PartitionId, SegmentSummary)>(&space(self.id)).await?;
         let entry = |(_, Item { value: (partition, value), version }): (_, Item<(_, SegmentSummary)>)| {
             ((partition, value.base), Item { value, version })
         };
-        *self.manifest.lock() = items.into_iter().map(entry).collect();
-        self.binding().layout.partitions().for_each(|(partition, _)| drop(self.publish_archived(partition)));
-        Ok(())
+        Ok(items.into_iter().map(entry).collect())
+    }
+
+    /// Replaces what memory knows of the partitions that `is_wanted` picks.
+    pub(in super::super) fn adopt_manifest(&self, mut saved: Manifest, is_wanted: impl Fn(PartitionId) -> bool) {
+        let wanted: BTreeSet<_> =
+            (0..self.binding().layout.partition_count()).map(PartitionId).filter(|&id| is_wanted(id)).collect();
+        saved.retain(|(partition, _), _| wanted.contains(partition));
+        {
+            let mut manifest = self.manifest.lock();
+            manifest.retain(|(partition, _), _| !wanted.contains(partition));
+            manifest.append(&mut saved);
+        }
+        wanted.into_iter().for_each(|partition| drop(self.publish_archived(partition)));
     }
 
     /// Stores a segment whose files are at `stem` in the cache, where they then serve readers.
@@ -91,10 +103,10 @@ impl KinesisTopic {
         Ok(())
     }
 
-    pub(super) async fn remove_strays(&self) -> Result<()> {
+    pub(super) async fn remove_strays(&self, saved: &Manifest) -> Result<()> {
         let name =
             |(&(partition, _), item): (&(PartitionId, Offset), &Item<_>)| self.object_name(partition, &item.value);
-        let named: HashSet<String> = self.manifest.lock().iter().map(name).collect();
+        let named: HashSet<String> = saved.iter().map(name).collect();
         let old = self.shared.clock.now() - STRAY_AGE;
         remove_objects(&self.shared, self.id, |name, written| written < old && !named.contains(name)).await
     }
@@ -105,7 +117,19 @@ impl KinesisTopic {
         let object = match self.objects()?.get(&name).await {
             // Compaction has replaced it meanwhile.
             Err(_) if !self.partition(partition).archived().contains(&segment) => return Ok(()),
-            object => object?,
+            Err(error) => {
+                let saved = self
+                    .shared
+                    .state
+                    .load::<(PartitionId, SegmentSummary)>(&self.item_key(partition, &segment))
+                    .await?;
+                if saved.is_some_and(|saved| saved.value.1 == segment) {
+                    return Err(error);
+                }
+                self.is_archive_in_doubt.store(true, Ordering::Release);
+                return Err(Error::Unavailable("another gateway has replaced the segment".into()));
+            }
+            Ok(object) => object,
         };
         let (data_bytes, index_bytes) = (segment.data_bytes() as usize, segment.entries as usize * ENTRY_BYTES);
         if !object.starts_with(MAGIC) || object.len() != MAGIC.len() + data_bytes + index_bytes {

@@ -4,6 +4,7 @@ mod manifest;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
@@ -51,16 +52,15 @@ struct Archive<'a> {
 impl KinesisTopic {
     pub(super) async fn keep_archiving(self: Arc<Self>) {
         let (trouble, subject) = (Trouble::default(), format!("the archive of topic '{}'", self.name));
-        // After a start or a failure, the state store and the objects may hold more than memory knows.
-        let mut is_in_doubt = true;
         loop {
             tokio::time::sleep(PASS_INTERVAL).await;
             let Some(topic) = self.shared.catalog.get_by_id(self.id) else { continue };
             if !is_archived(&topic.settings) && self.manifest.lock().is_empty() {
                 continue;
             }
-            let outcome = self.pass(&topic, is_in_doubt).await;
-            is_in_doubt = outcome.is_err();
+            // After a start or a failure, the state store and the objects may hold more than memory knows.
+            let outcome = self.pass(&topic, self.is_archive_in_doubt.swap(false, Ordering::AcqRel)).await;
+            self.is_archive_in_doubt.fetch_or(outcome.is_err(), Ordering::AcqRel);
             match outcome {
                 Ok(()) => trouble.clear(&subject),
                 Err(error) => trouble.report(&subject, &error),
@@ -70,8 +70,9 @@ impl KinesisTopic {
 
     async fn pass(&self, topic: &Topic, is_in_doubt: bool) -> Result<()> {
         if is_in_doubt {
-            self.load_manifest().await?;
-            self.remove_strays().await?;
+            let saved = self.saved_manifest().await?;
+            self.remove_strays(&saved).await?;
+            self.adopt_manifest(saved, |_| true);
         }
         let tend = async |partition| Archive { owner: self, partition }.tend(topic).await;
         let passes: Vec<_> = topic.partition_ids().map(tend).collect();

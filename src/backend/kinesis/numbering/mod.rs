@@ -3,6 +3,7 @@
 //! The result depends only on the records, the shard's saved ranges and the state it starts from:
 //! never on a clock or a setting. So a replay, or another gateway, numbers them the same way.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -64,6 +65,8 @@ pub struct Routes {
     topic: TopicId,
     ranges: Vec<Range>,
     pub partitions: BTreeSet<PartitionId>,
+    /// Set if another gateway may have added partitions from this number on.
+    pub unknown_from: Option<u32>,
 }
 
 #[derive(Debug, Default)]
@@ -95,6 +98,8 @@ pub struct ReadBack {
 pub enum Blocked {
     /// The range that starts here must become a partition first.
     Dormant(HashKey),
+    /// The layout must be read again first.
+    UnknownPartition,
     UnknownVersion(u8),
 }
 
@@ -108,6 +113,7 @@ impl Routes {
             topic,
             ranges: saved_ranges.iter().map(resolve).collect(),
             partitions: layout.anchored_in(shard).collect(),
+            unknown_from: None,
         }
     }
 
@@ -152,7 +158,13 @@ impl ShardState {
             return Ok(());
         }
         let clock = self.clock.max(record.arrival);
-        match format::decode(routes.topic, &record.data, |partition| routes.partitions.contains(&partition)) {
+        let is_unknown = Cell::new(false);
+        let lives_here = |partition: PartitionId| {
+            is_unknown.set(routes.unknown_from.is_some_and(|from| partition.0 >= from));
+            routes.partitions.contains(&partition)
+        };
+        match format::decode(routes.topic, &record.data, lives_here) {
+            _ if is_unknown.get() => return Err(Blocked::UnknownPartition),
             Contents::UnknownVersion(version) => return Err(Blocked::UnknownVersion(version)),
             Contents::Put(put) => self.partitions.entry(put.partition).or_default().apply(put, clock, out),
             Contents::Native => {

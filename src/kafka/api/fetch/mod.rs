@@ -4,6 +4,7 @@ mod encode;
 mod sessions;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError as Code;
@@ -16,7 +17,9 @@ use uuid::Uuid;
 use self::encode::encode;
 pub use self::sessions::FetchSessions;
 use super::{Answer, Versions};
+use crate::access::Right;
 use crate::blocking;
+use crate::budget::{self, Share};
 use crate::error::Error;
 use crate::kafka::codes::{Outcome, Refusal, check_leader_epoch};
 use crate::kafka::wire::{self, Context, Reply, Violation};
@@ -33,6 +36,8 @@ pub const READ_COMMITTED: i8 = 1;
 
 /// Kafka's default `fetch.max.bytes`.
 pub const MAX_BYTES: usize = 55 << 20;
+
+const MEMORY_PATIENCE: Duration = Duration::from_secs(10);
 
 /// A topic's name and its id, of which a request has one.
 type TopicKey = (String, Uuid);
@@ -84,12 +89,12 @@ pub fn admit(context: Context, body: Bytes) -> Result<Answer, Violation> {
 }
 
 async fn handle(context: &Context, request: FetchRequest) -> Reply {
-    let sessions = &context.session.fetch_sessions;
+    let sessions = &context.session.port.fetch_sessions;
     let round = match sessions.begin(&request, context.version >= FIRST_WITH_TOPIC_IDS) {
         Ok(round) => round,
         Err(refusal) => return encode(context, &Err(refusal), &[]),
     };
-    let slices = wait_for_records(context, &request, &round.partitions).await;
+    let (slices, share) = wait_for_records(context, &request, &round.partitions).await;
     let may_block = slices.iter().flatten().any(|slice| slice.extent.as_ref().is_some_and(Extent::may_block));
     let load_all = move || slices.into_iter().map(|slice| load(slice?)).collect::<Vec<_>>();
     let fetched = if may_block { blocking::run(load_all).await } else { load_all() };
@@ -99,45 +104,62 @@ async fn handle(context: &Context, request: FetchRequest) -> Reply {
     let told = fetched.iter().map(told).collect();
     let news: Vec<_> =
         round.partitions.iter().zip(fetched).filter(|(wanted, found)| round.must_tell(wanted, found)).collect();
-    let reply = encode(context, &Ok(round.session_id), &news);
+    let mut reply = encode(context, &Ok(round.session_id), &news);
+    reply.extend(share.map(|share| budget::cover(Bytes::new(), share)));
     drop(news);
     sessions.end(round, told);
     reply
 }
 
-/// One outcome for each partition, in their order.
-async fn wait_for_records(context: &Context, request: &FetchRequest, partitions: &[Wanted]) -> Vec<Outcome<Slice>> {
+/// One outcome for each partition, in their order, and the memory for their records.
+async fn wait_for_records(
+    context: &Context,
+    request: &FetchRequest,
+    partitions: &[Wanted],
+) -> (Vec<Outcome<Slice>>, Option<Share>) {
     let deadline = Instant::now() + wire::millis(request.max_wait_ms).min(wire::MAX_TIMEOUT);
     context.broker().topics.backend.await_acknowledged().await;
     let topics: Vec<_> = (partitions.chunk_by(|a, b| Arc::ptr_eq(&a.topic, &b.topic)))
-        .map(|same| (context.topic(&same[0].topic.0, same[0].topic.1, FIRST_WITH_TOPIC_IDS), same))
+        .map(|same| (context.topic(Right::Read, &same[0].topic.0, same[0].topic.1, FIRST_WITH_TOPIC_IDS), same))
         .collect();
-    let mut waiter = None;
-    loop {
-        let (slices, is_enough) = locate(request, &topics, waiter.as_ref());
+    let (mut waiter, max_bytes) = (None, (request.max_bytes.max(0) as usize).min(MAX_BYTES));
+    let bytes = loop {
+        let (slices, bytes, is_enough) =
+            locate(request, &topics, ReadLimit { bytes: max_bytes, at_least_one: true }, waiter.as_ref());
         if is_enough || Instant::now() >= deadline {
-            return slices;
+            match (bytes > budget::FREE_BYTES).then(|| budget::REPLIES.try_take(bytes)) {
+                Some(None) => break bytes,
+                share => return (slices, share.flatten()),
+            }
         }
+        drop(slices);
         match &waiter {
             // Most fetches find records at once, so the first look registers nowhere.
             None => waiter = Some(Arc::new(Notify::new())),
             Some(waiter) => drop(timeout_at(deadline, waiter.notified()).await),
         }
-    }
+    };
+    // Slow readers hold the memory. If none comes free, the reply has only what needs no share.
+    let share = timeout_at(deadline.max(Instant::now() + MEMORY_PATIENCE), budget::REPLIES.take(bytes)).await.ok();
+    let limit =
+        ReadLimit { bytes: if share.is_some() { bytes } else { budget::FREE_BYTES }, at_least_one: share.is_some() };
+    (locate(request, &topics, limit, None).0, share)
 }
 
 fn locate(
     request: &FetchRequest,
     topics: &[(Outcome<Arc<Topic>>, &[Wanted])],
+    room: ReadLimit,
     waiter: Option<&Arc<Notify>>,
-) -> (Vec<Outcome<Slice>>, bool) {
-    let (max_bytes, is_committed_only) =
-        ((request.max_bytes.max(0) as usize).min(MAX_BYTES), request.isolation_level == READ_COMMITTED);
+) -> (Vec<Outcome<Slice>>, usize, bool) {
+    let is_committed_only = request.isolation_level == READ_COMMITTED;
     let (mut slices, mut bytes, mut cannot_improve) = (Vec::new(), 0, false);
     for (topic, partitions) in topics {
         for wanted in *partitions {
-            let limit =
-                ReadLimit { bytes: max_bytes.saturating_sub(bytes).min(wanted.max_bytes), at_least_one: bytes == 0 };
+            let limit = ReadLimit {
+                bytes: room.bytes.saturating_sub(bytes).min(wanted.max_bytes),
+                at_least_one: room.at_least_one && bytes == 0,
+            };
             let mut slice =
                 topic.as_deref().map_err(Refusal::clone).and_then(|topic| read(topic, wanted, limit, waiter));
             match &mut slice {
@@ -153,13 +175,21 @@ fn locate(
                     cannot_improve |= entries.last().is_some_and(|last| last.end_offset() < end);
                 }
                 // A partition that is catching up may be ready before the wait is over.
-                Err(refusal) => cannot_improve |= refusal.code != Code::NotLeaderOrFollower,
+                Err(refusal) => {
+                    cannot_improve |= refusal.code != Code::NotLeaderOrFollower || !is_led_here(topic, wanted)
+                }
             }
             slices.push(slice);
         }
     }
     let is_enough = cannot_improve || slices.is_empty() || bytes >= request.min_bytes.max(0) as usize;
-    (slices, is_enough)
+    (slices, bytes, is_enough)
+}
+
+fn is_led_here(topic: &Outcome<Arc<Topic>>, wanted: &Wanted) -> bool {
+    topic
+        .as_ref()
+        .is_ok_and(|topic| topic.partition(wanted.partition).and_then(|id| topic.store.leadership(id)).is_ok())
 }
 
 fn read(topic: &Topic, wanted: &Wanted, limit: ReadLimit, waiter: Option<&Arc<Notify>>) -> Outcome<Slice> {

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 
 use super::{Fetched, TopicKey, Wanted, topic_key};
 use crate::kafka::codes::Outcome;
+use crate::topics::MAX_NAME_CHARS;
 use crate::types::Offset;
 
 /// Past either limit a consumer gets no session, and goes on sending full requests.
@@ -57,6 +58,10 @@ impl FetchSessions {
             return Ok(Round { session_id: 0, partitions, is_incremental: false });
         }
         let mut table = self.0.lock();
+        // A session's size is counted in partitions, so it may hold no name that is longer than a topic's.
+        if request.topics.iter().any(|topic| topic.topic.len() > MAX_NAME_CHARS) {
+            return Err(Code::InvalidTopicException.into());
+        }
         if matches!(request.session_epoch, OPENING | CLOSING) {
             table.remove(request.session_id);
             let wants_one = request.session_epoch == OPENING && !partitions.is_empty();

@@ -177,7 +177,9 @@ pub fn about_the_cluster(player: &mut Player) -> Played {
     }
     let (topic, partitions, flag) =
         (name::<TopicName>(&player.topic()), vec![player.partition()], player.random.bool());
-    match player.random.u8(..7) {
+    match player.random.u8(..9) {
+        7 => play!(SaslHandshakeRequest, mechanism = name("PLAIN")),
+        8 => play!(SaslAuthenticateRequest, auth_bytes = "token".into()),
         0 => play!(DescribeClusterRequest, include_cluster_authorized_operations = flag),
         1 => play!(
             DescribeAclsRequest,
