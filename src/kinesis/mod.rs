@@ -16,6 +16,7 @@ use std::sync::Arc;
 
 use dashmap::DashMap;
 
+pub use self::actions::ACTIONS;
 use self::actions::subscribe_to_shard::Subscriber;
 pub use self::listener::serve;
 use crate::backend::local::LocalBackend;

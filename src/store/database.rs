@@ -51,7 +51,12 @@ impl Database {
             connection.execute_batch(SCHEMA)?;
             Ok(connection)
         };
-        Ok(Self { connection: open().map_err(|error| failure(&path, &error))?, path })
+        let database = Self { connection: open().map_err(|error| failure(&path, &error))?, path };
+        // Values have checksums. Keys are stored twice, in the table and in its index, and this compares the two.
+        match database.query(|db| db.query_one("PRAGMA integrity_check(1)", [], |row| row.get::<_, String>(0)))? {
+            verdict if verdict == "ok" => Ok(database),
+            verdict => Err(Error::Unreadable(format!("{} is damaged: {verdict}", database.path.display()))),
+        }
     }
 
     pub(super) fn base(&self) -> Result<Option<Base>> {

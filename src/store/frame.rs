@@ -53,8 +53,11 @@ impl<'a> Frame<'a> {
     /// None if the frame holds something that this release does not know.
     pub(super) fn changes(&self) -> Option<Vec<Change<'a>>> {
         let (mut rest, mut changes) = (self.body, Vec::new());
-        while !rest.is_empty() {
-            changes.push(Change::read(&mut rest)?);
+        while let Some(&kind) = rest.first() {
+            match kind {
+                SEAL => rest = &rest[1..],
+                _ => changes.push(Change::read(&mut rest)?),
+            }
         }
         Some(changes)
     }
@@ -91,6 +94,8 @@ const APPEND: u8 = 1;
 const APPEND_IN_PLACE: u8 = 2;
 const START: u8 = 3;
 const STATE: u8 = 4;
+/// No change at all. Its frame only vouches for those before it.
+pub(super) const SEAL: u8 = 5;
 
 impl<'a> Change<'a> {
     pub(super) fn write_append(out: &mut Vec<u8>, partition: PartitionKey, entry: &Entry, data: Option<&[&[u8]]>) {

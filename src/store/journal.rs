@@ -15,7 +15,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
 
 use super::PartitionKey;
-use super::frame::{Change, Frame, HEADER_BYTES, Place};
+use super::frame::{Change, Frame, HEADER_BYTES, Place, SEAL};
 use super::signal::Signal;
 use crate::error::{AtPath, Error, Result};
 use crate::folder::sync;
@@ -96,6 +96,8 @@ struct Writer {
     file: Arc<File>,
     place: Place,
     flushed_bytes: u64,
+    /// The last frame holds changes, and no frame after it says that it was flushed.
+    needs_seal: bool,
     bytes_to_replay: u64,
     spare_frame: Vec<u8>,
     unflushed: Effects,
@@ -214,6 +216,15 @@ impl Journal {
         Ok(())
     }
 
+    /// Once writers have gone quiet, this keeps damage to their last frame from passing for a torn write.
+    pub(super) fn seal(&self) -> Result<()> {
+        self.flush()?;
+        if self.fsync && self.writer.lock().needs_seal {
+            self.add(|frame| frame.push(SEAL));
+        }
+        self.flush()
+    }
+
     /// Ends the current file, flushed, and goes on in a new one. Returns the new generation.
     pub(super) fn rotate(&self) -> Result<u64> {
         let generation = self.writer.lock().place.generation + 1;
@@ -259,6 +270,7 @@ impl Journal {
         drop(pending);
 
         let (header, body) = frame.split_at_mut(HEADER_BYTES);
+        writer.needs_seal = *body != [SEAL];
         header
             .copy_from_slice(&Frame { flushed_bytes: writer.flushed_bytes, next_sequence, body }.header(writer.place));
         let written = (&*writer.file).write_all(&frame).at(&self.folder);
@@ -329,6 +341,7 @@ impl Writer {
             file: Arc::new(file),
             place: Place { generation, position: 0 },
             flushed_bytes: 0,
+            needs_seal: false,
             bytes_to_replay: 0,
             spare_frame: vec![0; HEADER_BYTES],
             unflushed: Effects::default(),

@@ -88,8 +88,18 @@ impl Store {
             clock,
         });
         store.journal.checkpoint_wanted.raise();
-        store.spawn("flush", |journal| &journal.flush_wanted, FLUSH_INTERVAL, |store| store.journal.flush())?;
-        store.spawn("checkpoint", |journal| &journal.checkpoint_wanted, CHECKPOINT_INTERVAL, Self::checkpoint)?;
+        store.spawn(
+            "flush",
+            |journal| &journal.flush_wanted,
+            FLUSH_INTERVAL,
+            |store, is_wanted| if is_wanted { store.journal.flush() } else { store.journal.seal() },
+        )?;
+        store.spawn(
+            "checkpoint",
+            |journal| &journal.checkpoint_wanted,
+            CHECKPOINT_INTERVAL,
+            |store, _| store.checkpoint(),
+        )?;
         Ok(store)
     }
 
@@ -162,14 +172,14 @@ impl Store {
         name: &str,
         signal: fn(&Journal) -> &Signal,
         interval: Duration,
-        work: fn(&Self) -> Result<()>,
+        work: fn(&Self, bool) -> Result<()>,
     ) -> Result<()> {
         let store = self.clone();
         let thread = thread::Builder::new().name(name.into()).spawn(move || {
             loop {
-                signal(&store.journal).wait(interval);
+                let is_wanted = signal(&store.journal).wait(interval);
                 // The journal has logged a failure, and tells it to every writer.
-                if store.is_stopping.load(Ordering::Acquire) || work(&store).is_err() {
+                if store.is_stopping.load(Ordering::Acquire) || work(&store, is_wanted).is_err() {
                     return;
                 }
             }

@@ -17,10 +17,10 @@ impl Signal {
         }
     }
 
-    /// Waits for the signal or the timeout, and lowers the signal.
-    pub(super) fn wait(&self, timeout: Duration) {
+    /// Waits for the signal or the timeout, and lowers the signal. Returns whether it had been raised.
+    pub(super) fn wait(&self, timeout: Duration) -> bool {
         let mut raised = self.raised.lock();
         self.changed.wait_while_for(&mut raised, |raised| !*raised, timeout);
-        *raised = false;
+        std::mem::take(&mut *raised)
     }
 }

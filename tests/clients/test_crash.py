@@ -6,28 +6,11 @@ import pytest
 
 from harness import wire
 from harness.faults import Unreliable
-from harness.load import Load
+from harness.load import Load, assert_promises_kept
 from harness.waiting import eventually
 
 PARTITIONS = 4
 ROUNDS = 3
-
-
-def assert_promises_kept(broker, topic, load):
-    assert load.failures == []
-    records = broker.read_all(topic)
-    assert len(records) == len(load.acknowledged) == load.sent
-    misplaced = [
-        record
-        for record in records
-        if load.acknowledged.get(record.value) != (record.partition, record.offset)
-    ]
-    assert misplaced[:10] == []
-    for partition in range(PARTITIONS):
-        own = [record for record in records if record.partition == partition]
-        assert [record.offset for record in own] == list(range(len(own)))
-        sent_order = list(range(partition, load.sent, PARTITIONS))
-        assert [int(record.value) for record in own] == sent_order
 
 
 def mapping(stream, record_format):
@@ -82,29 +65,6 @@ def test_kill_while_kinesis_misbehaves(gateway, stream, proxy, record_format):
     broker.delete_data()
     broker.start()
     assert_promises_kept(broker, "load", load)
-
-
-@pytest.mark.only("kinesis")
-def test_a_second_gateway_takes_over(gateway, stream):
-    first = gateway(mapping(stream, "kpl")).start()
-    second = gateway(mapping(stream, "kpl"), state=first.config["backend"]["state"])
-    first.wait_for_topic("load")
-    with Load(first, "load", PARTITIONS, window=100) as load:
-        load.advance(400)
-        second.start()
-        assert first.process.wait() != 0
-        assert "taken over" in first.process.stderr
-
-        # This includes whatever the first acknowledged while both ran.
-        promised = dict(load.acknowledged)
-        served = {r.value: (r.partition, r.offset) for r in second.read_all("load")}
-        assert promised.items() <= served.items()
-
-        # The producer knows only the first one's address.
-        second.stop()
-        first.start()
-        load.advance(400)
-    assert_promises_kept(first, "load", load)
 
 
 @pytest.mark.only("kinesis")

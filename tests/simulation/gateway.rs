@@ -81,7 +81,14 @@ impl Gateway {
         });
         if process.main.is_finished() {
             let outcome = process.runtime.block_on(&mut process.main).unwrap();
-            assert!(outcome.as_ref().err().is_none_or(Error::is_transient), "{outcome:?}");
+            // A start may fail, and the process is then started again.
+            assert!(
+                outcome
+                    .as_ref()
+                    .err()
+                    .is_none_or(|error| error.is_transient() || error.to_string().contains("simulated")),
+                "{outcome:?}"
+            );
             let rest = process.rest_after_exit;
             self.crash(rest);
         }

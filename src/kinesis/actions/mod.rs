@@ -50,6 +50,8 @@ const UNSUPPORTED: [&str; 6] =
 /// Each action takes a right on its stream. A number is the calls a second that AWS allows an account. Limits by stream or shard are in the handlers.
 macro_rules! actions {
     ($($name:literal => $right:ident $module:ident $(at $per_second:literal)?,)*) => {
+        pub const ACTIONS: &[&str] = &[$($name),*];
+
         pub async fn dispatch(mut context: Context, action: &str, body: &[u8]) -> Outcome<Reply> {
             match action {
                 $($name => {

@@ -60,9 +60,9 @@ def numbered(start, stop):
 
 
 class Broker:
-    def __init__(self, address):
+    def __init__(self, address, settings=None):
         self.address = address
-        self._client = {"bootstrap.servers": address}
+        self._client = {"bootstrap.servers": address} | (settings or {})
 
     def admin(self):
         return AdminClient(self._client)

@@ -11,6 +11,7 @@ class Load:
         self.acknowledged = {}
         self.failures = []
         self.sent = 0
+        self.partitions = partitions
         self._topic, self._window = topic, window
         self._partitions = itertools.cycle(range(partitions))
         self._stopping = threading.Event()
@@ -62,3 +63,20 @@ class Load:
             self.failures.append(error)
         else:
             self.acknowledged[message.value()] = (message.partition(), message.offset())
+
+
+def assert_promises_kept(broker, topic, load):
+    assert load.failures == []
+    records = broker.read_all(topic)
+    assert len(records) == len(load.acknowledged) == load.sent
+    misplaced = [
+        record
+        for record in records
+        if load.acknowledged.get(record.value) != (record.partition, record.offset)
+    ]
+    assert misplaced[:10] == []
+    for partition in range(load.partitions):
+        own = [record for record in records if record.partition == partition]
+        assert [record.offset for record in own] == list(range(len(own)))
+        sent_order = list(range(partition, load.sent, load.partitions))
+        assert [int(record.value) for record in own] == sent_order

@@ -85,6 +85,9 @@ class Process:
             raise RuntimeError(f"{self.name} exited with {status}:\n{self.stdout[-2000:]}")
         return self.stdout
 
+    def signal(self, number):
+        self._child.send_signal(number)
+
     def terminate(self):
         self._child.terminate()
         return self.wait()

@@ -11,7 +11,7 @@ The programs in java/, go/, node/ and python/ take the same arguments:
 
 A record is printed as PARTITION<tab>OFFSET<tab>KEY<tab>VALUE. Only the Java, franz-go and
 confluent-kafka programs have `compress` and `follow`, and only Java has `count`. The first two
-verbs leave the library's defaults alone.
+verbs leave the library's defaults alone. Java reads more settings from CLIENT_SETTINGS.
 """
 
 import os

@@ -1,6 +1,8 @@
 import java.io.BufferedReader;
 import java.io.File;
+import java.io.IOException;
 import java.io.InputStreamReader;
+import java.io.StringReader;
 import java.nio.charset.StandardCharsets;
 import java.time.Duration;
 import java.util.ArrayList;
@@ -20,8 +22,10 @@ import org.apache.kafka.common.serialization.StringSerializer;
 public final class Client {
     private Client() {}
 
-    public static void main(String[] args) throws ExecutionException, InterruptedException {
+    public static void main(String[] args)
+            throws ExecutionException, InterruptedException, IOException {
         var settings = new Properties();
+        settings.load(new StringReader(System.getenv().getOrDefault("CLIENT_SETTINGS", "")));
         settings.put("bootstrap.servers", args[1]);
         String topic = args[2];
         switch (args[0]) {

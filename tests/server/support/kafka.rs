@@ -15,7 +15,7 @@ use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
 use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
-use kafka_protocol::messages::*;
+use kafka_protocol::messages::{SaslAuthenticateRequest, SaslHandshakeRequest, *};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
 use kafka_protocol::records::Record;
 
@@ -111,6 +111,14 @@ impl Kafka {
     pub fn call<R: Request>(&mut self, request: &R, version: i16) -> R::Response {
         self.write(&frame(request, version, 0));
         self.receive(version).1
+    }
+
+    pub fn log_in(&mut self, user: &str, password: &str) -> Result<(), Code> {
+        outcome(self.call(&SaslHandshakeRequest::default().with_mechanism(name("PLAIN")), 1).error_code)?;
+        outcome(
+            self.call(&SaslAuthenticateRequest::default().with_auth_bytes(format!("\0{user}\0{password}").into()), 2)
+                .error_code,
+        )
     }
 
     pub fn try_create(&mut self, topic: &str, partitions: i32, configs: &[(&str, &str)]) -> Result<(), Code> {

@@ -20,6 +20,8 @@ macro_rules! one {
     }};
 }
 
+/// Every process has it in the variable TEST_PASSWORD.
+pub const PASSWORD: &str = "pa55, w=rd";
 pub const DEADLINE: Duration = Duration::from_secs(60);
 
 #[track_caller]

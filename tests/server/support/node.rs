@@ -6,6 +6,7 @@ use std::net::{SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 use super::kafka::Kafka;
@@ -32,7 +33,11 @@ pub fn command(folder: &Path) -> Command {
         ("SHARDGATE_KINESIS", "127.0.0.1:0"),
         ("SHARDGATE_HTTP", "127.0.0.1:0"),
     ]);
-    command.env("HOME", folder);
+    command.env("HOME", folder).env("TEST_PASSWORD", super::PASSWORD);
+    // A test of the disk leaves its stand-in in the folder.
+    if let Ok(library) = folder.join("disk.so").canonicalize() {
+        command.env("LD_PRELOAD", library);
+    }
     command
 }
 
@@ -44,7 +49,8 @@ impl Node {
 
     pub fn start_in(folder: TempDir, config: &str) -> Self {
         write_config(folder.path(), config);
-        let (process, kafka_addresses, kinesis_address, http) = launch(folder.path());
+        let (process, kafka_addresses, kinesis_address, http) =
+            launch(folder.path()).unwrap_or_else(|log| panic!("{log}"));
         Self { process, kafka_addresses, kinesis_address, http, folder }
     }
 
@@ -65,8 +71,33 @@ impl Node {
 
     /// Kills the process if it is running, and starts it again on the same folder.
     pub fn restart(&mut self) {
+        assert!(self.try_restart(), "shardgate has not started");
+    }
+
+    /// False if it refuses to start.
+    pub fn try_restart(&mut self) -> bool {
         self.kill();
-        (self.process, self.kafka_addresses, self.kinesis_address, self.http) = launch(self.folder.path());
+        launch(self.folder.path())
+            .map(|launched| (self.process, self.kafka_addresses, self.kinesis_address, self.http) = launched)
+            .is_ok()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.process), signal).unwrap();
+    }
+
+    /// Returns once the running process has taken the config in, or refused it.
+    pub fn reload(&self, config: &str) {
+        let reloads = || self.log().matches("the config has").count();
+        let before = reloads();
+        write_config(self.folder.path(), config);
+        self.signal(Signal::HUP);
+        wait_until("the reload", || reloads() > before);
+    }
+
+    pub fn peak_memory_mib(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
+        status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse::<u64>().unwrap() >> 10
     }
 
     pub fn reconfigure(&mut self, config: &str) {
@@ -154,7 +185,7 @@ fn write_config(folder: &Path, config: &str) {
     fs::write(folder.join("config.yaml"), format!("{listen}\n{config}\n")).unwrap();
 }
 
-fn launch(folder: &Path) -> (Child, Vec<SocketAddr>, Option<SocketAddr>, SocketAddr) {
+fn launch(folder: &Path) -> Result<(Child, Vec<SocketAddr>, Option<SocketAddr>, SocketAddr), String> {
     let log = File::options().append(true).create(true).open(folder.join("log")).unwrap();
     let mut process =
         command(folder).args(["serve", "--config", "config.yaml"]).stdout(Stdio::piped()).stderr(log).spawn().unwrap();
@@ -168,10 +199,11 @@ fn launch(folder: &Path) -> (Child, Vec<SocketAddr>, Option<SocketAddr>, SocketA
             Some(("kinesis", address)) => kinesis = Some(address),
             Some((_, http)) => {
                 fs::write(folder.join("http"), http.to_string()).unwrap();
-                return (process, kafka, kinesis, http);
+                return Ok((process, kafka, kinesis, http));
             }
             None => panic!("unexpected output: {line}"),
         }
     }
-    panic!("shardgate ended with {}: {}", process.wait().unwrap(), fs::read_to_string(folder.join("log")).unwrap());
+    assert_eq!(process.wait().unwrap().code(), Some(1), "{}", fs::read_to_string(folder.join("log")).unwrap());
+    Err(fs::read_to_string(folder.join("log")).unwrap())
 }
