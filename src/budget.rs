@@ -10,7 +10,7 @@ use tokio::time::sleep;
 /// Requests that are being received, or have not been answered.
 pub static REQUESTS: Budget = Budget::new(128 << 20);
 /// Records that have been read for a client, and not sent.
-pub static REPLIES: Budget = Budget::new(96 << 20);
+pub static REPLIES: Budget = Budget::new(64 << 20);
 /// Buffers that busy connections keep between requests.
 pub static CUSHIONS: Budget = Budget::new(32 << 20);
 

@@ -21,6 +21,7 @@ pub mod dial;
 pub mod error;
 pub mod folder;
 pub mod format;
+pub mod fuzzing;
 pub mod groups;
 pub mod handover;
 pub mod http;

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::str::FromStr;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 use std::{fmt, io};
 
@@ -99,16 +99,17 @@ impl Listener {
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        // The three kinds of listener must leave the store some descriptors, or it could not flush.
-        let share = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |files| files as usize / 4);
-        let limit = share.min(MAX_CONNECTIONS);
+        // The listeners must leave the store some descriptors, or it could not flush, and each other some too.
+        static ALL_SLOTS: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(descriptors() / 4 * 3));
+        let limit = MAX_CONNECTIONS.min(descriptors() / 2);
         let (connections, slots) = (tasks.clone(), Arc::new(Semaphore::new(limit)));
         tasks.spawn(async move {
             loop {
                 match self.socket.accept().await {
                     Ok((stream, peer)) => {
-                        let Ok(slot) = slots.clone().try_acquire_owned() else {
-                            tracing::warn!("refusing {peer}: {} has {limit} connections", self.address);
+                        let (Ok(slot), Ok(shared_slot)) = (slots.clone().try_acquire_owned(), ALL_SLOTS.try_acquire())
+                        else {
+                            tracing::warn!("refusing {peer}: {} has no room for more connections", self.address);
                             continue;
                         };
                         // Replies are written whole, so delaying small packets would only add latency.
@@ -116,7 +117,7 @@ impl Listener {
                         let connection = serve(stream, peer);
                         connections.spawn(async move {
                             connection.await;
-                            drop(slot);
+                            drop((slot, shared_slot));
                         });
                     }
                     Err(error) => {
@@ -127,4 +128,8 @@ impl Listener {
             }
         });
     }
+}
+
+fn descriptors() -> usize {
+    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(u32::MAX.into()) as usize
 }

@@ -146,6 +146,12 @@ impl Batch {
         Self(bytes)
     }
 
+    /// Puts the length and the checksum right, and then parses.
+    pub fn resealed(mut bytes: Vec<u8>) -> Option<Self> {
+        (bytes.len() >= HEADER_BYTES).then(|| seal(&mut bytes))?;
+        Self::parse(bytes.into()).ok()
+    }
+
     /// Completes a header followed by uncompressed records, whatever codec the header names.
     pub fn from_uncompressed(mut bytes: Vec<u8>) -> Result<Self, BatchError> {
         if bytes.len() >= HEADER_BYTES {

@@ -34,7 +34,7 @@ const WRITE_BYTES: usize = 64 << 10;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(30);
 /// What a request in flight costs beside its frame.
-const REQUEST_OVERHEAD_BYTES: usize = 1024;
+const REQUEST_OVERHEAD_BYTES: usize = 3 << 10;
 const LINGER: Duration = Duration::from_secs(2);
 
 struct InFlight {

@@ -66,3 +66,18 @@ impl Port {
         connection::serve(stream, Session { port: self, caller, sasl, address, pipeline }).await;
     }
 }
+
+/// For [`crate::fuzzing`]: cuts a connection's bytes into frames, and reads each as the one request that is decoded by hand.
+pub fn fuzz_frames(mut input: &[u8]) {
+    let (mut frames, runtime) =
+        (frames::Frames::new(), tokio::runtime::Builder::new_current_thread().enable_time().build());
+    runtime.expect("a runtime with no I/O starts").block_on(async {
+        while let Ok(frame) = frames.next(frames::Expected::Request) {
+            match frame {
+                Some(frame) => drop(api::decode_list_offsets_v0(&frame.bytes)),
+                None if frames.fill(&mut input).await.unwrap_or(false) => {}
+                None => break,
+            }
+        }
+    });
+}

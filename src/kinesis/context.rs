@@ -329,7 +329,7 @@ fn stream_not_found(name: &str) -> Exception {
 }
 
 /// What follows `stream/` in an ARN.
-fn resource_in<'a>(member: &str, arn: &'a str) -> Outcome<&'a str> {
+pub fn resource_in<'a>(member: &str, arn: &'a str) -> Outcome<&'a str> {
     let is_account = |account: &str| account.len() == 12 && account.bytes().all(|byte| byte.is_ascii_digit());
     let resource = match arn.splitn(6, ':').collect::<Vec<_>>()[..] {
         ["arn", partition, "kinesis", _, account, resource] if partition.starts_with("aws") && is_account(account) => {

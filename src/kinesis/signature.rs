@@ -98,7 +98,7 @@ fn hashed(bytes: &[u8]) -> String {
 }
 
 /// Reads the form `20270131T090000Z`.
-fn parse_stamp(stamp: &str) -> Option<SystemTime> {
+pub fn parse_stamp(stamp: &str) -> Option<SystemTime> {
     let [year, month, day_and_hour, minute, rest] = [0..4, 4..6, 6..11, 11..13, 13..16].map(|range| stamp.get(range));
     humantime::parse_rfc3339(&format!("{}-{}-{}:{}:{}", year?, month?, day_and_hour?, minute?, rest?)).ok()
 }

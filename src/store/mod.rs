@@ -198,6 +198,12 @@ impl Store {
     }
 }
 
+/// For [`crate::fuzzing`].
+pub fn fuzz_changes(body: &[u8]) {
+    let _ = frame::Frame::read(body, frame::Place { generation: 0, position: 0 });
+    let _ = frame::Frame { flushed_bytes: 0, next_sequence: 0, body }.changes();
+}
+
 impl Paths {
     fn topic(&self, topic: TopicId) -> PathBuf {
         self.topics.join(topic.to_string())

@@ -92,7 +92,7 @@ async fn find(
     })
 }
 
-fn decode_v0(mut body: &[u8]) -> Option<ListOffsetsRequest> {
+pub fn decode_v0(mut body: &[u8]) -> Option<ListOffsetsRequest> {
     let _replica_id = body.try_get_i32().ok()?;
     let mut request = ListOffsetsRequest::default();
     for _ in 0..body.try_get_u32().ok()? {

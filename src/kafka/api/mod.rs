@@ -11,6 +11,7 @@ use kafka_protocol::messages::{ApiKey, RequestHeader};
 use kafka_protocol::protocol::Decodable;
 
 pub use self::fetch::FetchSessions;
+pub use self::list_offsets::decode_v0 as decode_list_offsets_v0;
 use super::Session;
 use super::wire::{Context, Reply, Violation};
 use crate::groups::TopicPartition;
