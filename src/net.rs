@@ -71,8 +71,8 @@ pub struct Listener {
 
 impl Listener {
     /// Refuses an address beyond loopback unless `may_be_public` is set.
-    pub async fn bind(address: &HostPort, may_be_public: bool) -> Result<Self> {
-        let failed = |error: io::Error| Error::Failed(format!("cannot listen on {address}: {error}"));
+    pub async fn resolve(address: &HostPort, may_be_public: bool) -> Result<SocketAddr> {
+        let failed = |error| cannot_listen(address, &error);
         let resolved = lookup_host((address.host.as_str(), address.port)).await.map_err(failed)?;
         // Clients that are given "localhost" try IPv4 first.
         let resolved =
@@ -83,6 +83,11 @@ impl Listener {
                  configure `users`, or set allow_anonymous, or pass --allow-anonymous, if that is intended"
             )));
         }
+        Ok(resolved)
+    }
+
+    pub async fn bind(address: &HostPort, may_be_public: bool) -> Result<Self> {
+        let resolved = Self::resolve(address, may_be_public).await?;
         let listen = || {
             let socket = if resolved.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             socket.set_reuseaddr(true)?;
@@ -91,7 +96,7 @@ impl Listener {
             let socket = socket.listen(BACKLOG)?;
             Ok(Self { address: socket.local_addr()?, socket })
         };
-        listen().map_err(failed)
+        listen().map_err(|error| cannot_listen(address, &error))
     }
 
     /// Accepts connections until `tasks` stop, and runs `serve` on each as one of them.
@@ -132,4 +137,8 @@ impl Listener {
 
 fn descriptors() -> usize {
     getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(u32::MAX.into()) as usize
+}
+
+fn cannot_listen(address: &HostPort, error: &io::Error) -> Error {
+    Error::Failed(format!("cannot listen on {address}: {error}"))
 }

@@ -75,6 +75,19 @@ impl Objects {
         Ok(objects)
     }
 
+    /// Like [`Self::open`], but a folder is not created.
+    pub async fn check(config: &ObjectsConfig, default_region: Option<&str>) -> Result<()> {
+        let Location::Folder(folder) = &config.location else {
+            return Self::open(config, default_region).await.map(drop);
+        };
+        let absolute = std::path::absolute(folder).at(folder)?;
+        let nearest = absolute.ancestors().find(|path| path.exists()).unwrap_or(&absolute);
+        match nearest.is_dir() {
+            true => rustix::fs::access(nearest, rustix::fs::Access::WRITE_OK).map_err(std::io::Error::from).at(nearest),
+            false => Err(Error::Disk(format!("{} is not a folder", nearest.display()))),
+        }
+    }
+
     /// The object is whole and durable on return, and never seen in part.
     pub async fn put(&self, name: &str, pieces: Vec<Bytes>) -> Result<()> {
         let put = self.store.put(&name.into(), pieces.into_iter().collect()).await;

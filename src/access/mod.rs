@@ -5,7 +5,7 @@ pub mod scram;
 mod users;
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -81,6 +81,12 @@ impl AccessConfig {
     /// Whether every client has to prove who it is.
     pub fn authenticates_all(&self) -> bool {
         !self.users.is_empty() && self.users.iter().all(|user| user.name != ANONYMOUS)
+    }
+
+    /// Reads what [`Access::open`] would, and writes nothing.
+    pub fn check(&self) -> Result<()> {
+        Users::read(&self.users)?;
+        self.tls.iter().filter(|tls| tls.identity.is_some()).try_for_each(|tls| tls.acceptor(Path::new("")).map(drop))
     }
 }
 

@@ -39,6 +39,10 @@ impl DynamoDb {
         self.table.ensure(&[SPACE, NAME], None).await
     }
 
+    pub async fn exists(&self) -> Result<bool> {
+        Ok(self.table.status(&[SPACE, NAME]).await?.is_some())
+    }
+
     async fn put_item(
         &self,
         key: &Key,

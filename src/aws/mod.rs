@@ -4,6 +4,7 @@ pub mod dynamodb;
 mod error;
 pub mod kinesis;
 pub mod leases;
+pub mod probes;
 mod table;
 
 use std::time::Duration;
@@ -43,4 +44,13 @@ pub async fn load_config(region: Option<&str>) -> Result<SdkConfig> {
     let provider = config.credentials_provider().ok_or_else(|| missing("no provider".into()))?;
     provider.provide_credentials().await.map_err(|error| missing(error::causes(&error)))?;
     Ok(config)
+}
+
+/// The second field of the region's ARNs.
+pub fn partition_of(region: &str) -> &'static str {
+    match region {
+        _ if region.starts_with("cn-") => "aws-cn",
+        _ if region.starts_with("us-gov-") => "aws-us-gov",
+        _ => "aws",
+    }
 }

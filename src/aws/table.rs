@@ -36,28 +36,29 @@ impl Table {
 
     /// Waits until the table can be used. `keys` are its hash key and then its range key, if any.
     pub(super) async fn ensure(&self, keys: &[&str], index: Option<GlobalSecondaryIndex>) -> Result<()> {
-        let (schema, name) = (key_schema(keys), &self.name);
         for _ in 0..POLLS {
-            match self
-                .name("DescribeTable", self.client.describe_table().table_name(name).send().await)
-                .map(|reply| reply.table)
-            {
-                Ok(Some(table)) if !schema.iter().all(|key| table.key_schema().contains(key)) => {
-                    return Err(Error::Failed(format!(
-                        "DynamoDB table '{name}' must have the string key {}",
-                        keys.join(" and ")
-                    )));
-                }
-                Ok(Some(table)) if matches!(table.table_status, Some(TableStatus::Active | TableStatus::Updating)) => {
-                    return Ok(());
-                }
-                Ok(_) => {}
-                Err(error) if error.kind == Kind::NotFound => self.create(schema.clone(), index.clone()).await?,
-                Err(error) => return Err(error.into()),
+            match self.status(keys).await? {
+                Some(TableStatus::Active | TableStatus::Updating) => return Ok(()),
+                Some(_) => {}
+                None => self.create(key_schema(keys), index.clone()).await?,
             }
             tokio::time::sleep(POLL_INTERVAL).await;
         }
-        Err(Error::TimedOut(format!("DynamoDB table '{name}' has not become active")))
+        Err(Error::TimedOut(format!("DynamoDB table '{}' has not become active", self.name)))
+    }
+
+    /// None if the table does not exist. One with other keys is an error.
+    pub(super) async fn status(&self, keys: &[&str]) -> Result<Option<TableStatus>> {
+        let table = match self.name("DescribeTable", self.client.describe_table().table_name(&self.name).send().await) {
+            Err(error) if error.kind == Kind::NotFound => None,
+            reply => reply?.table,
+        };
+        match table {
+            Some(table) if !key_schema(keys).iter().all(|key| table.key_schema().contains(key)) => Err(Error::Failed(
+                format!("DynamoDB table '{}' must have the string key {}", self.name, keys.join(" and ")),
+            )),
+            table => Ok(table.map(|table| table.table_status.unwrap_or(TableStatus::Creating))),
+        }
     }
 
     pub(super) fn name<T, E>(&self, action: &str, result: Result<T, SdkError<E>>) -> Result<T, AwsError>

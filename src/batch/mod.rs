@@ -5,6 +5,7 @@
 
 mod builder;
 mod compression;
+mod copy;
 mod marker;
 mod record;
 mod rewrite;
@@ -16,6 +17,7 @@ use crc_fast::crc32_iscsi;
 
 pub use self::builder::BatchBuilder;
 pub use self::compression::{Codec, MAX_INFLATED_BYTES};
+pub use self::copy::Joiner;
 pub use self::marker::{Decision, is_control_header};
 pub use self::record::{Cursor, Record, Records, put_nullable, put_varint};
 use crate::types::{Offset, Timestamp};

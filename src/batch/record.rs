@@ -18,6 +18,11 @@ impl Record<'_> {
     /// The encoding of an empty list of headers.
     pub const NO_HEADERS: &'static [u8] = &[0];
 
+    /// The size of its key, value and headers.
+    pub fn content_bytes(&self) -> usize {
+        self.key.map_or(0, <[u8]>::len) + self.value.map_or(0, <[u8]>::len) + self.headers.len()
+    }
+
     pub fn write_to(&self, out: &mut Vec<u8>) {
         let nullable_len = |bytes: Option<&[u8]>| bytes.map_or(1, |b| varint_len(b.len() as i64) + b.len());
         let length = 1

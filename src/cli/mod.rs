@@ -1,15 +1,19 @@
 //! The command line.
 
+mod check;
 mod checkpoints;
 mod lag;
+mod mirror;
 mod monitor;
+mod plan;
 mod serve;
 mod table;
 
 use std::io::{IsTerminal, Write};
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use clap::{Args, Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
@@ -21,6 +25,8 @@ use self::monitor::Monitor;
 use self::serve::Serve;
 use crate::dial::{Dialer, LoginConfig};
 use crate::error::{Error, Result};
+use crate::kafka::client::Client;
+use crate::net::HostPort;
 
 /// The SDK's own warnings repeat what shardgate reports with more context.
 const DEFAULT_LOG: &str = "error,shardgate=info";
@@ -46,6 +52,12 @@ enum Command {
     /// Move a position between a Kafka group and a KCL application
     #[command(subcommand)]
     Checkpoints(Checkpoints),
+    /// Read a live Kafka cluster, and write a mapping file for it with a cost estimate
+    Plan(plan::Plan),
+    /// Test a config against AWS without changing anything, and print the least IAM policy
+    Check(check::Check),
+    /// Copy topics between two Kafka endpoints, keep following them, and translate groups' offsets
+    Mirror(mirror::Mirror),
 }
 
 #[tokio::main]
@@ -64,10 +76,10 @@ pub async fn main() -> ExitCode {
         Command::Serve(serve) => serve.run().await,
         Command::Lag(lag) => lag.run().await,
         Command::Monitor(monitor) => monitor.run().await,
-        // A reader that has gone, as in a pipe to `head`, is no error.
-        Command::Checkpoints(command) => {
-            command.run().await.map(|report| drop(std::io::stdout().write_all(report.as_bytes())))
-        }
+        Command::Checkpoints(command) => command.run().await.map(|report| print(&report)),
+        Command::Plan(plan) => plan.run().await,
+        Command::Check(check) => check.run().await,
+        Command::Mirror(mirror) => mirror.run().await,
     };
     outcome.inspect_err(|error| eprintln!("shardgate: {error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
@@ -98,6 +110,14 @@ impl Login {
 }
 
 fn announce(protocol: &str, address: SocketAddr) {
-    // A closed standard output is no reason to stop serving.
-    let _ = writeln!(std::io::stdout(), "{protocol} listening on {address}");
+    print(&format!("{protocol} listening on {address}\n"));
+}
+
+/// A reader that has gone, as in a pipe to `head`, is no error.
+fn print(text: &str) {
+    let _ = std::io::stdout().write_all(text.as_bytes());
+}
+
+fn kafka_client(bootstrap: Vec<HostPort>, login: Option<&Path>) -> Result<Client> {
+    Ok(Client::new(bootstrap, Arc::new(Dialer::new(&LoginConfig::load(login)?)?), crate::mirror::REPLY_PATIENCE))
 }

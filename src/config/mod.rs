@@ -22,6 +22,7 @@ use crate::error::{AtPath, Error, Result};
 use crate::lag::kcl::KclConfig;
 use crate::net::HostPort;
 use crate::objects::ObjectsConfig;
+use crate::plan::Prices;
 use crate::rehearsal::RehearsalConfig;
 use crate::topics::Mapping;
 
@@ -147,6 +148,11 @@ impl Config {
         parse::<File>(text, source).map(File::into_config)
     }
 
+    /// The archive, and where each delivery writes.
+    pub fn object_stores(&self) -> impl Iterator<Item = &ObjectsConfig> {
+        self.archive.iter()
+    }
+
     /// Whether a listener may be beyond loopback.
     pub fn may_be_public(&self) -> bool {
         self.allow_anonymous || self.access.authenticates_all()
@@ -157,6 +163,21 @@ impl LoginConfig {
     /// Without a file, the command connects with no TLS and no password.
     pub fn load(path: Option<&Path>) -> Result<Self> {
         path.map_or_else(|| Ok(Self::default()), |path| load::<access::Login>(path).map(access::Login::into_config))
+    }
+}
+
+impl Prices {
+    /// Without a file, the built-in list.
+    pub fn load(path: Option<&Path>) -> Result<Self> {
+        path.map_or_else(|| Ok(Self::default()), load)
+    }
+}
+
+impl Section for Prices {
+    const EXPECTED: &str = "keys such as `shard_hour`";
+
+    fn check(&self) -> Result<(), String> {
+        self.are_sound().then_some(()).ok_or_else(|| "a price is negative, or not a number".into())
     }
 }
 

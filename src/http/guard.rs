@@ -10,16 +10,21 @@ use hyper::http::uri::Authority;
 
 use super::{Arc, Outcome, Refusal};
 use crate::access::{Access, Caller};
+use crate::net::Listener;
 
 /// No public name ends in these, so no web page can be served from one.
 const PRIVATE_ENDINGS: [&str; 2] = [".localhost", ".internal"];
 
 pub(super) struct Guard {
-    pub(super) access: Arc<Access>,
-    pub(super) is_loopback: bool,
+    access: Arc<Access>,
+    is_loopback: bool,
 }
 
 impl Guard {
+    pub(super) fn new(access: Arc<Access>, listener: &Listener) -> Self {
+        Self { access, is_loopback: listener.address.ip().to_canonical().is_loopback() }
+    }
+
     pub(super) fn admit(&self, head: &Parts, caller: &mut Caller) -> Outcome<()> {
         // A browser sends it with whatever could change something. The status page only reads.
         if head.headers.contains_key(ORIGIN) && !head.method.is_safe() {

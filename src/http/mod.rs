@@ -4,6 +4,7 @@ pub mod client;
 mod exposition;
 mod guard;
 mod metrics;
+pub mod mirror;
 mod rehearsal;
 mod status;
 
@@ -93,10 +94,7 @@ struct Refusal(StatusCode, String);
 
 /// The port answers from the first moment, before `site` is filled in.
 pub fn serve(listener: Listener, access: Arc<Access>, site: Arc<OnceLock<Arc<Site>>>, tasks: &Tasks) {
-    let guard = Arc::new(guard::Guard {
-        access: access.clone(),
-        is_loopback: listener.address.ip().to_canonical().is_loopback(),
-    });
+    let guard = Arc::new(guard::Guard::new(access.clone(), &listener));
     web::serve((listener, "http"), access, tasks, move |request, caller| {
         let (site, guard) = (site.clone(), guard.clone());
         async move { route(request, caller, &guard, site.get()).await.unwrap_or_else(Refusal::into_reply) }

@@ -180,11 +180,7 @@ impl Context {
     }
 
     pub fn stream_arn(&self, stream: &Stream) -> String {
-        let partition = match &self.region {
-            region if region.starts_with("cn-") => "aws-cn",
-            region if region.starts_with("us-gov-") => "aws-us-gov",
-            _ => "aws",
-        };
+        let partition = crate::aws::partition_of(&self.region);
         format!("arn:{partition}:kinesis:{}:{ACCOUNT}:stream/{}", self.region, stream.name)
     }
 

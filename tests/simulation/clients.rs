@@ -8,7 +8,6 @@ use std::time::Duration;
 use bytes::BytesMut;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
-use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::txn_offset_commit_request::{
     TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic,
 };
@@ -132,8 +131,7 @@ impl User {
     }
 
     fn offset_in(&self, route: &Route, reply: &ProduceResponse) -> Result<i64> {
-        let partition = &reply.responses[0].partition_responses[0];
-        self.client.check(route, partition.error_code, partition.error_message.as_ref()).map(|()| partition.base_offset)
+        self.client.produced(route, reply).map(|offset| offset.0)
     }
 
     async fn init(&self, id: Option<&str>) -> Producer {
@@ -368,7 +366,7 @@ impl User {
         for _ in 0..30 {
             while partition < persist!(self.partition_count().await).unwrap() {
                 let (end, mut next) =
-                    (persist!(self.client.offset(TOPIC, partition, Position::End).await).unwrap().unwrap(), Offset(0));
+                    (persist!(self.client.offset(TOPIC, partition, Position::End).await).unwrap(), Offset(0));
                 while next < end {
                     let (records, reached) = persist!(self.read(partition, next).await).unwrap();
                     log.extend(records);
@@ -393,7 +391,7 @@ impl User {
     }
 
     async fn read(&self, partition: i32, from: Offset) -> Result<(Vec<((i32, i64), Value)>, Offset)> {
-        let fetched = self.client.fetch_one(TOPIC, partition, from, 1 << 20, Duration::from_millis(100)).await?;
+        let fetched = self.client.fetch(TOPIC, partition, from, 1 << 20, Duration::from_millis(100)).await?;
         let records = fetched
             .batches
             .iter()
@@ -448,7 +446,5 @@ fn produce(partition: i32, value: &Value, stamp: Option<(Producer, i32)>) -> Pro
         &RecordEncodeOptions { version: 2, compression: Compression::None },
     )
     .unwrap();
-    let partitions = vec![PartitionProduceData::default().with_index(partition).with_records(Some(batch.freeze()))];
-    let topics = vec![TopicProduceData::default().with_name(name(TOPIC)).with_partition_data(partitions)];
-    ProduceRequest::default().with_acks(-1).with_timeout_ms(2500).with_topic_data(topics)
+    shardgate::kafka::client::produce_request(TOPIC, partition, batch.freeze(), Duration::from_millis(2500))
 }

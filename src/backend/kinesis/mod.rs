@@ -8,6 +8,7 @@ mod archive;
 mod cache;
 mod fan_out;
 mod history;
+mod inspect;
 mod leading;
 mod lineage;
 mod marks;
@@ -43,7 +44,10 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+pub use self::archive::is_archived;
 use self::cache::Cache;
+pub use self::inspect::{Saved, inspect};
+pub use self::provision::stream_retention;
 use self::record::{Binding, Creation, DELETED, Plan, TopicRecord};
 pub use self::topic::KinesisTopic;
 use super::TOPICS;

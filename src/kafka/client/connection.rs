@@ -23,10 +23,9 @@ const MAX_REPLY_BYTES: usize = 256 << 20;
 
 pub struct Connection {
     stream: Box<dyn Duplex>,
-    address: HostPort,
+    pub(super) address: HostPort,
     patience: Duration,
     versions: HashMap<i16, RangeInclusive<i16>>,
-    frame: Vec<u8>,
     /// The versions of the requests that have not been answered.
     awaited: VecDeque<i16>,
 }
@@ -38,7 +37,7 @@ impl Connection {
             .await
             .map_err(|error| ClientError::Lost(format!("cannot connect to {address}: {error}")))?;
         let versions = HashMap::from([(ApiVersionsRequest::KEY, 0..=0)]);
-        let mut this = Self { stream, address, patience, versions, frame: Vec::new(), awaited: VecDeque::new() };
+        let mut this = Self { stream, address, patience, versions, awaited: VecDeque::new() };
         let offered = this.call(&ApiVersionsRequest::default(), 0).await?.api_keys;
         this.versions = offered.iter().map(|api| (api.api_key, api.min_version..=api.max_version)).collect();
         if let Some(user) = dialer.user() {
@@ -60,8 +59,7 @@ impl Connection {
         let unsupported = |detail: String| self.refusal(Code::UnsupportedVersion, detail);
         let version = version.ok_or_else(|| unsupported(format!("{:?}", ApiKey::try_from(R::KEY).ok())))?;
         let header = RequestHeader::default().with_request_api_key(R::KEY).with_request_api_version(version);
-        let mut frame = std::mem::take(&mut self.frame);
-        frame.clear();
+        let mut frame = Vec::with_capacity(64 + request.compute_size(version).unwrap_or(0));
         frame.put_u32(0);
         let encoded = header.with_client_id(Some(text("shardgate"))).encode(&mut frame, R::header_version(version));
         encoded
@@ -74,7 +72,7 @@ impl Connection {
             self.stream.flush().await
         };
         let written = timeout(self.patience, write).await;
-        self.frame = frame;
+
         self.awaited.push_back(version);
         written.map_err(io::Error::from).flatten().map_err(|error| self.lost(error))
     }

@@ -5,6 +5,7 @@
 mod connection;
 mod groups;
 mod records;
+mod topics;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -14,16 +15,19 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Request, StrBytes};
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 pub use self::connection::Connection;
-pub use self::records::{Fetched, Position};
+pub use self::records::{Fetched, Position, produce_request};
+pub use self::topics::{Configs, Listed};
 use crate::dial::Dial;
 use crate::kafka::wire::{text, topic_name};
 use crate::net::HostPort;
 
 /// A connection that lay unused for longer may have been closed by the other end.
 const IDLE_LIFETIME: Duration = Duration::from_secs(60);
+
+const RETRY_INTERVAL: Duration = Duration::from_millis(200);
 
 pub type Result<T, E = ClientError> = std::result::Result<T, E>;
 
@@ -58,7 +62,7 @@ pub struct Client {
 struct Known {
     brokers: BTreeMap<i32, HostPort>,
     routes: HashMap<Route, HostPort>,
-    idle: Vec<(HostPort, Instant, Connection)>,
+    idle: Vec<(Instant, Connection)>,
     /// Which broker is asked next about the cluster.
     turn: usize,
 }
@@ -132,8 +136,13 @@ impl Client {
 
     /// A connection for the caller alone, on which it can have several requests in flight.
     pub async fn connect(&self, route: &Route) -> Result<Connection> {
-        let connect = async { Connection::open(&*self.dialer, self.resolve(route).await?, self.patience).await };
+        let connect = async { self.connect_to(self.resolve(route).await?).await };
         connect.await.inspect_err(|_| self.forget(route))
+    }
+
+    /// Keeps a connection whose requests have all been answered.
+    pub fn release(&self, connection: Connection) {
+        self.known.lock().idle.push((Instant::now(), connection));
     }
 
     pub fn forget(&self, route: &Route) {
@@ -184,21 +193,35 @@ impl Client {
     }
 
     async fn call_at<R: Request>(&self, address: HostPort, request: &R, max_version: i16) -> Result<R::Response> {
-        let idle = {
-            let idle = &mut self.known.lock().idle;
-            idle.retain(|(_, since, _)| since.elapsed() < IDLE_LIFETIME);
-            idle.iter().rposition(|(to, ..)| *to == address).map(|at| idle.remove(at).2)
-        };
-        let mut connection = match idle {
-            Some(connection) => connection,
-            None => Connection::open(&*self.dialer, address.clone(), self.patience).await?,
-        };
+        let mut connection = self.connect_to(address).await?;
         let reply = connection.call(request, max_version).await;
-        let idle = &mut self.known.lock().idle;
         match &reply {
-            Ok(_) => idle.push((address, Instant::now(), connection)),
-            Err(_) => idle.retain(|(to, ..)| *to != address),
+            Ok(_) => self.release(connection),
+            Err(_) => self.known.lock().idle.retain(|(_, other)| other.address != connection.address),
         }
         reply
+    }
+
+    async fn connect_to(&self, address: HostPort) -> Result<Connection> {
+        let idle = {
+            let idle = &mut self.known.lock().idle;
+            idle.retain(|(since, _)| since.elapsed() < IDLE_LIFETIME);
+            idle.iter().rposition(|(_, connection)| connection.address == address).map(|at| idle.remove(at).1)
+        };
+        match idle {
+            Some(connection) => Ok(connection),
+            None => Connection::open(&*self.dialer, address, self.patience).await,
+        }
+    }
+}
+
+/// Repeats a call while its error may pass, for up to `patience`.
+pub async fn persist<T, F: Future<Output = Result<T>>>(patience: Duration, mut call: impl FnMut() -> F) -> Result<T> {
+    let began = Instant::now();
+    loop {
+        match call().await {
+            Err(error) if error.is_transient() && began.elapsed() < patience => sleep(RETRY_INTERVAL).await,
+            outcome => return outcome,
+        }
     }
 }

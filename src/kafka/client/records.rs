@@ -1,8 +1,10 @@
 //! Reading a partition as a `read_committed` consumer does, a batch at a time.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
 use std::time::Duration;
 
+use bytes::Bytes;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
@@ -27,75 +29,58 @@ pub enum Position {
 
 #[derive(Debug)]
 pub struct Fetched {
-    /// The committed batches, each with its first offset. The first may begin before the offset that was asked for.
+    /// The committed batches, each with its first offset. The first may begin before the offset that was asked
+    /// for, and compaction may have left one empty.
     pub batches: Vec<(Offset, Batch)>,
     /// Past the markers and aborted batches too.
     pub next: Offset,
-    pub stable: Offset,
 }
 
 impl Client {
-    /// None if no record is as late as the time.
-    pub async fn offset(&self, topic: &str, partition: i32, position: Position) -> Result<Option<Offset>> {
+    /// One for each partition, which is None if it has no record as late as the time.
+    pub async fn offsets(
+        &self,
+        topic: &str,
+        partitions: Range<i32>,
+        position: Position,
+    ) -> Result<Vec<Option<Offset>>> {
         let time = match position {
             Position::Start => -2,
             Position::Stable | Position::End => -1,
             Position::Time(time) => time.0,
         };
-        let (route, wanted) = (
-            Route::Leader(topic.into(), partition),
-            ListOffsetsPartition::default().with_partition_index(partition).with_timestamp(time),
-        );
-        let topics = vec![ListOffsetsTopic::default().with_name(topic_name(topic)).with_partitions(vec![wanted])];
-        let request = ListOffsetsRequest::default()
-            .with_replica_id(BrokerId(-1))
-            .with_isolation_level((position == Position::Stable).into());
-        let reply = self.call(&route, &request.with_topics(topics), 6).await?;
-        let found = reply.topics.first().and_then(|topic| topic.partitions.first()).ok_or_else(incomplete)?;
-        self.check(&route, found.error_code, None).map(|()| (found.offset >= 0).then_some(Offset(found.offset)))
+        let (route, mut by_leader, mut found) =
+            (|index| Route::Leader(topic.into(), index), BTreeMap::<_, Vec<_>>::new(), BTreeMap::new());
+        for index in partitions.clone() {
+            let wanted = ListOffsetsPartition::default().with_partition_index(index).with_timestamp(time);
+            by_leader.entry(self.resolve(&route(index)).await?.to_string()).or_default().push(wanted);
+        }
+        for wanted in by_leader.into_values() {
+            let leader = route(wanted[0].partition_index);
+            let topics = vec![ListOffsetsTopic::default().with_name(topic_name(topic)).with_partitions(wanted)];
+            let request = ListOffsetsRequest::default()
+                .with_replica_id(BrokerId(-1))
+                .with_isolation_level((position == Position::Stable).into());
+            for told in self
+                .call(&leader, &request.with_topics(topics), 6)
+                .await?
+                .topics
+                .into_iter()
+                .flat_map(|topic| topic.partitions)
+            {
+                self.check(&route(told.partition_index), told.error_code, None)?;
+                found.insert(told.partition_index, (told.offset >= 0).then_some(Offset(told.offset)));
+            }
+        }
+        partitions.map(|index| found.remove(&index).ok_or_else(incomplete)).collect()
     }
 
-    /// Reads partitions of one topic that have the same leader, up to about `max_bytes` in all.
+    pub async fn offset(&self, topic: &str, partition: i32, position: Position) -> Result<Offset> {
+        self.offsets(topic, partition..partition + 1, position).await?[0].ok_or_else(incomplete)
+    }
+
+    /// Reads about `max_bytes`, and at least one batch if there is one within `wait`.
     pub async fn fetch(
-        &self,
-        topic: &str,
-        from: &[(i32, Offset)],
-        max_bytes: i32,
-        wait: Duration,
-    ) -> Result<Vec<Result<Fetched>>> {
-        let wanted = |&(index, offset): &(i32, Offset)| {
-            FetchPartition::default()
-                .with_partition(index)
-                .with_fetch_offset(offset.0)
-                .with_partition_max_bytes(max_bytes)
-        };
-        let topics = vec![
-            FetchTopic::default().with_topic(topic_name(topic)).with_partitions(from.iter().map(wanted).collect()),
-        ];
-        let request =
-            FetchRequest::default().with_isolation_level(READ_COMMITTED).with_min_bytes(1).with_max_bytes(max_bytes);
-        let route = |index| Route::Leader(topic.into(), index);
-        let reply = self
-            .call(&route(from[0].0), &request.with_max_wait_ms(wait.as_millis() as i32).with_topics(topics), 12)
-            .await;
-        let reply = reply.inspect_err(|_| from.iter().for_each(|&(index, _)| self.forget(&route(index))))?;
-        self.check(&route(from[0].0), reply.error_code, None)?;
-        let mut found: HashMap<i32, PartitionData> =
-            reply.responses.into_iter().flat_map(|topic| topic.partitions).map(|p| (p.partition_index, p)).collect();
-        let read = |&(index, offset): &(i32, Offset)| {
-            let data = found.remove(&index).ok_or_else(incomplete)?;
-            self.check(&route(index), data.error_code, None)?;
-            let subject = format!("{topic}-{index}");
-            committed(data, offset).map_err(|error| ClientError::Refused {
-                code: Code::InvalidRecord,
-                subject,
-                detail: error.to_string(),
-            })
-        };
-        Ok(from.iter().map(read).collect())
-    }
-
-    pub async fn fetch_one(
         &self,
         topic: &str,
         partition: i32,
@@ -103,8 +88,42 @@ impl Client {
         max_bytes: i32,
         wait: Duration,
     ) -> Result<Fetched> {
-        self.fetch(topic, &[(partition, from)], max_bytes, wait).await?.remove(0)
+        let wanted = FetchPartition::default()
+            .with_partition(partition)
+            .with_fetch_offset(from.0)
+            .with_partition_max_bytes(max_bytes);
+        let topics = vec![FetchTopic::default().with_topic(topic_name(topic)).with_partitions(vec![wanted])];
+        let request =
+            FetchRequest::default().with_isolation_level(READ_COMMITTED).with_min_bytes(1).with_max_bytes(max_bytes);
+        let route = Route::Leader(topic.into(), partition);
+        let reply =
+            self.call(&route, &request.with_max_wait_ms(wait.as_millis() as i32).with_topics(topics), 12).await?;
+        self.check(&route, reply.error_code, None)?;
+        let data = reply.responses.into_iter().flat_map(|topic| topic.partitions).next().ok_or_else(incomplete)?;
+        self.check(&route, data.error_code, None)?;
+        let subject = format!("{topic}-{partition}");
+        committed(data, from).map_err(|error| ClientError::Refused {
+            code: Code::InvalidRecord,
+            subject,
+            detail: error.to_string(),
+        })
     }
+
+    /// The offset of the one batch that a reply is about.
+    pub fn produced(&self, route: &Route, reply: &ProduceResponse) -> Result<Offset> {
+        let told =
+            reply.responses.first().and_then(|topic| topic.partition_responses.first()).ok_or_else(incomplete)?;
+        self.check(route, told.error_code, told.error_message.as_ref()).map(|()| Offset(told.base_offset))
+    }
+}
+
+/// With `acks=all`. Send it at a version up to 11, which names topics.
+pub fn produce_request(topic: &str, partition: i32, batch: Bytes, timeout: Duration) -> ProduceRequest {
+    let partitions =
+        vec![produce_request::PartitionProduceData::default().with_index(partition).with_records(Some(batch))];
+    let topics =
+        vec![produce_request::TopicProduceData::default().with_name(topic_name(topic)).with_partition_data(partitions)];
+    ProduceRequest::default().with_acks(-1).with_timeout_ms(timeout.as_millis() as i32).with_topic_data(topics)
 }
 
 fn committed(data: PartitionData, from: Offset) -> Result<Fetched, BatchError> {
@@ -112,7 +131,7 @@ fn committed(data: PartitionData, from: Offset) -> Result<Fetched, BatchError> {
         data.aborted_transactions.into_iter().flatten().map(|a| (a.first_offset, a.producer_id.0)).collect();
     announced.sort_unstable_by(|a, b| b.cmp(a));
     let (mut bytes, mut aborting) = (data.records.unwrap_or_default(), HashSet::new());
-    let mut fetched = Fetched { batches: Vec::new(), next: from, stable: Offset(data.last_stable_offset) };
+    let mut fetched = Fetched { batches: Vec::new(), next: from };
     while let Some((base, batch)) = Batch::split_served(&mut bytes)? {
         let (end, producer) = (base + batch.span(), batch.producer().map(|stamp| stamp.id));
         while let Some((_, producer)) = announced.pop_if(|(first, _)| *first < end.0) {
@@ -120,10 +139,7 @@ fn committed(data: PartitionData, from: Offset) -> Result<Fetched, BatchError> {
         }
         if batch.is_control() {
             producer.filter(|_| batch.decision() == Some(Decision::Abort)).inspect(|id| _ = aborting.remove(id));
-        } else if end > from
-            && batch.count() > 0
-            && !(batch.is_transactional() && producer.is_some_and(|id| aborting.contains(&id)))
-        {
+        } else if end > from && !(batch.is_transactional() && producer.is_some_and(|id| aborting.contains(&id))) {
             fetched.batches.push((base, batch));
         }
         fetched.next = fetched.next.max(end);
