@@ -12,8 +12,10 @@ use uuid::Uuid;
 use crate::access::Access;
 use crate::clock::Clock;
 use crate::cluster::{Cluster, Holdings};
+use crate::delivery::{Deliveries, DeliveriesConfig};
 use crate::error::Result;
 use crate::groups::Groups;
+use crate::live::Live;
 use crate::producer_ids::ProducerIds;
 use crate::state::{Key, State};
 use crate::tasks::Tasks;
@@ -30,6 +32,7 @@ pub struct Broker {
     pub groups: Arc<Groups>,
     pub producer_ids: Arc<ProducerIds>,
     pub transactions: Arc<Transactions>,
+    pub deliveries: Arc<Deliveries>,
     pub clock: Clock,
     pub data_dir: PathBuf,
 }
@@ -42,6 +45,7 @@ pub struct Parts {
     pub backend: Arc<dyn Backend>,
     pub catalog: Arc<Catalog>,
     pub policy: Policy,
+    pub deliveries: Live<DeliveriesConfig>,
     pub state: State,
     pub cluster: Arc<Cluster>,
     pub access: Arc<Access>,
@@ -57,10 +61,24 @@ pub struct Parts {
 impl Broker {
     /// Returns once every declared topic exists.
     pub async fn open(parts: Parts) -> Result<Arc<Self>> {
-        let Parts { backend, catalog, policy, state, cluster, access, max_hold, creates_all, clock, data_dir, tasks } =
-            parts;
+        let Parts {
+            backend,
+            catalog,
+            policy,
+            deliveries,
+            state,
+            cluster,
+            access,
+            max_hold,
+            creates_all,
+            clock,
+            data_dir,
+            tasks,
+        } = parts;
         let topics = Topics::new(catalog.clone(), backend, policy);
         topics.declare(creates_all).await?;
+        // Only now, because the others stop serving this gateway's share as soon as it joins.
+        cluster.join(&tasks).await?;
         tasks.spawn(topics.clone().keep_discovering());
         let holdings = || Holdings::new(cluster.clone(), state.clone(), tasks.clone());
         let groups = Groups::load(holdings()).await?;
@@ -77,9 +95,20 @@ impl Broker {
             tasks: tasks.clone(),
         })
         .await?;
+        let deliveries = Deliveries::load(deliveries, holdings(), catalog, clock.clone(), &tasks).await?;
         let cluster_id = state.save_once(&Key::new("cluster", "id"), URL_SAFE_NO_PAD.encode(Uuid::new_v4())).await?;
-        let broker =
-            Arc::new(Self { cluster_id, cluster, access, topics, groups, producer_ids, transactions, clock, data_dir });
+        let broker = Arc::new(Self {
+            cluster_id,
+            cluster,
+            access,
+            topics,
+            groups,
+            producer_ids,
+            transactions,
+            deliveries,
+            clock,
+            data_dir,
+        });
         if broker.cluster.is_shared() {
             tasks.spawn(broker.clone().keep_refreshing());
         }

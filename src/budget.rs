@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::sync::{Semaphore, SemaphorePermit};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 /// Requests that are being received, or have not been answered.
 pub static REQUESTS: Budget = Budget::new(128 << 20);
@@ -17,7 +17,9 @@ pub static CUSHIONS: Budget = Budget::new(32 << 20);
 /// What a connection may hold without a share, so that small requests are served whatever the others do.
 pub const FREE_BYTES: usize = 8 << 10;
 /// While others wait for memory, a connection that holds some and moves nothing for this long is closed.
-const STALL: Duration = Duration::from_secs(3);
+pub const STALL: Duration = Duration::from_secs(3);
+/// And so is one that takes this long over a whole request, however steadily it trickles.
+const CRAWL: Duration = Duration::from_secs(30);
 
 pub struct Budget {
     free: Semaphore,
@@ -65,6 +67,14 @@ pub async fn unless_stalled<T>(patience: Duration, step: impl Future<Output = T>
         biased;
         done = step => Ok(done),
         () = stalled => Err(io::Error::new(io::ErrorKind::TimedOut, "the client has stalled")),
+    }
+}
+
+/// Refuses a request that has held its share `since` too long ago, if others wait for memory.
+pub fn check_pace(since: Instant) -> io::Result<()> {
+    match REQUESTS.is_short() && since.elapsed() > CRAWL {
+        true => Err(io::Error::new(io::ErrorKind::TimedOut, "the client is sending too slowly")),
+        false => Ok(()),
     }
 }
 

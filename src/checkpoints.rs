@@ -18,6 +18,7 @@ pub enum ConsumerKind {
     Kcl,
     FanOut,
     Poller,
+    Delivery,
 }
 
 /// One user record of a shard.

@@ -18,6 +18,7 @@ pub mod cluster;
 pub mod coalesced;
 pub mod compaction;
 pub mod config;
+pub mod delivery;
 pub mod dial;
 pub mod error;
 pub mod folder;

@@ -23,6 +23,8 @@ use crate::error::{AtPath, Error, Result};
 use crate::types::Timestamp;
 
 const RETRY_PATIENCE: Duration = Duration::from_secs(10);
+/// The store numbers the files that it is writing under one name from 1.
+const MAX_UNFINISHED: u32 = 4;
 /// Credentials are fetched again this long before they expire, and at least this often.
 const RENEWAL: Duration = Duration::from_secs(300);
 
@@ -90,21 +92,34 @@ impl Objects {
 
     /// The object is whole and durable on return, and never seen in part.
     pub async fn put(&self, name: &str, pieces: Vec<Bytes>) -> Result<()> {
-        let put = self.store.put(&name.into(), pieces.into_iter().collect()).await;
+        let put = self.store.put(&path_of(name)?, pieces.into_iter().collect()).await;
         put.map(drop).map_err(|error| failure(&self.location, &error))
     }
 
     pub async fn get(&self, name: &str) -> Result<Bytes> {
-        let get = async { self.store.get(&name.into()).await?.bytes().await };
+        let path = path_of(name)?;
+        let get = async { self.store.get(&path).await?.bytes().await };
         get.await.map_err(|error| failure(&self.location, &error))
     }
 
     /// Deleting an absent object succeeds.
     pub async fn delete(&self, name: &str) -> Result<()> {
-        match self.store.delete(&name.into()).await {
+        match self.store.delete(&path_of(name)?).await {
             Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
             Err(error) => Err(failure(&self.location, &error)),
         }
+    }
+
+    /// Removes what a put that was cut short has left in a folder, where a reader's `*` would find it.
+    pub fn discard_unfinished(&self, name: &str) -> Result<()> {
+        let Location::Folder(folder) = &self.location else { return Ok(()) };
+        for path in (1..=MAX_UNFINISHED).map(|attempt| folder.join(format!("{name}#{attempt}"))) {
+            match std::fs::remove_file(&path) {
+                Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
+                removed => removed.at(&path)?,
+            }
+        }
+        Ok(())
     }
 
     /// Each object under `prefix`, and when it was written.
@@ -113,6 +128,10 @@ impl Objects {
         let listed = listed.map_ok(|meta| (meta.location.into(), Timestamp(meta.last_modified.timestamp_millis())));
         listed.try_collect().await.map_err(|error| failure(&self.location, &error))
     }
+}
+
+fn path_of(name: &str) -> Result<Path> {
+    Path::parse(name).map_err(|error| Error::InvalidName(error.to_string()))
 }
 
 fn s3(aws: &SdkConfig, endpoint: Option<String>) -> AmazonS3Builder {
@@ -156,6 +175,12 @@ impl CredentialProvider for Credentials {
         };
         let renew_at = found.expiry().map_or(now + RENEWAL, |expiry| (expiry - RENEWAL).min(now + RENEWAL));
         Ok(cached.insert((Arc::new(credential), renew_at)).0.clone())
+    }
+}
+
+impl Location {
+    pub fn url_of(&self, name: &str) -> String {
+        format!("{}/{name}", self.to_string().trim_end_matches('/'))
     }
 }
 

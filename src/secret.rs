@@ -13,6 +13,8 @@ use crate::error::{AtPath, Error, Result};
 pub enum SecretSource {
     File(PathBuf),
     Variable(String),
+    /// By a request.
+    Given(Secret),
 }
 
 #[derive(Clone)]
@@ -22,6 +24,7 @@ impl SecretSource {
     /// What an editor adds around the text is not part of it.
     pub fn read(&self) -> Result<Secret> {
         let (text, origin) = match self {
+            Self::Given(secret) => return Ok(secret.clone()),
             Self::File(path) => (std::fs::read_to_string(path).at(path)?, path.display().to_string()),
             Self::Variable(name) => (std::env::var(name).unwrap_or_default(), format!("variable {name}")),
         };
@@ -49,6 +52,8 @@ impl PartialEq for Secret {
         verify_slices_are_equal(own.as_ref(), other.as_ref()).is_ok()
     }
 }
+
+impl Eq for Secret {}
 
 impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

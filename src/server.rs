@@ -18,6 +18,7 @@ use crate::clock::Clock;
 use crate::cluster::network::Network;
 use crate::cluster::{Cluster, Member};
 use crate::config::{BackendConfig, Config, DEFAULT_KINESIS_PORT, KafkaListener, KinesisConfig, StateConfig, loopback};
+use crate::delivery::DeliveriesConfig;
 use crate::error::{Error, Result};
 use crate::folder::DataFolder;
 use crate::http::Site;
@@ -46,6 +47,7 @@ pub struct Server {
     tasks: Tasks,
     catalog: Arc<Catalog>,
     mappings: Live<Mappings>,
+    deliveries: Live<DeliveriesConfig>,
     access: Arc<Access>,
     cluster: Option<Arc<Cluster>>,
     broker: Option<Arc<Broker>>,
@@ -74,6 +76,7 @@ impl Server {
             tasks: Tasks::default(),
             catalog: Arc::default(),
             mappings: Live::new(Mappings(config.mappings.clone())),
+            deliveries: Live::new(config.deliveries.clone()),
             access: Access::open(&config.access, folder.tls())?,
             cluster: None,
             broker: None,
@@ -92,18 +95,23 @@ impl Server {
         Ok(server)
     }
 
-    /// Takes in the config's mappings, users and certificates. A config that is refused changes nothing.
+    /// Takes in the config's mappings, deliveries, users and certificates. A config that is refused changes nothing.
     pub fn reload(&self, config: Result<Config>) {
         let apply = |config: Config| {
             let mappings = Mappings(config.mappings.clone());
             self.gateway.as_ref().map_or(Ok(()), |gateway| gateway.check_mappings(&mappings))?;
             self.access.reload(&config.access)?;
             self.mappings.set(mappings);
-            if (Config { mappings: self.config.mappings.clone(), access: self.config.access.clone(), ..config })
-                != self.config
+            self.deliveries.set(config.deliveries.clone());
+            if (Config {
+                mappings: self.config.mappings.clone(),
+                access: self.config.access.clone(),
+                deliveries: self.config.deliveries.clone(),
+                ..config
+            }) != self.config
             {
                 tracing::warn!(
-                    "only mappings, users, TLS and the audit log are reloaded: the other changes need a restart"
+                    "only mappings, deliveries, users, TLS and the audit log are reloaded: the other changes need a restart"
                 );
             }
             Ok(())
@@ -115,7 +123,9 @@ impl Server {
         }
         let (Some(broker), creates_all) = (self.broker.clone(), self.local.is_some()) else { return };
         self.tasks.spawn(async move {
-            match broker.topics.refresh().and_then(|()| broker.topics.declare(creates_all)).await {
+            let declared = broker.topics.refresh().and_then(|()| broker.topics.declare(creates_all)).await;
+            broker.deliveries.supervise();
+            match declared {
                 Ok(()) => tracing::info!("the config has been reloaded"),
                 Err(error) => tracing::error!("the config has been reloaded, but a topic is not as it says: {error}"),
             }
@@ -154,6 +164,7 @@ impl Server {
                 auto_create: config.auto_create.unwrap_or(is_local),
                 default_partitions: config.default_partitions,
             },
+            deliveries: self.deliveries.clone(),
             state: state.clone(),
             cluster,
             access: self.access.clone(),
@@ -212,7 +223,7 @@ impl Server {
                 let store = DynamoDb::new(&aws, table, endpoint.as_deref());
                 store.ensure_table().await?;
                 let state = State::new(Arc::new(store));
-                (state.clone(), self.join(state).await?)
+                (state.clone(), self.open_cluster(state).await?)
             }
         };
         let parts = Parts {
@@ -230,7 +241,7 @@ impl Server {
         Ok((self.gateway.insert(KinesisBackend::open(parts).await?).clone(), state, cluster))
     }
 
-    async fn join(&mut self, state: State) -> Result<Arc<Cluster>> {
+    async fn open_cluster(&mut self, state: State) -> Result<Arc<Cluster>> {
         let beside_kafka = KafkaListener { address: HostPort { port: 0, ..self.kafka[0].into() }, advertise: None };
         let peer = self.config.peer.clone().unwrap_or(beside_kafka);
         // Only a holder of the cluster's certificate is served there.
@@ -251,7 +262,7 @@ impl Server {
             Member { run: Uuid::new_v4().as_u64_pair().1, machine, kafka, peer },
             Network::open(&state, self.tasks.clone()).await?,
         );
-        let cluster = self.cluster.insert(Cluster::join(me, state, network.clone(), &self.tasks).await?);
+        let cluster = self.cluster.insert(Cluster::shared_through(state, me, network.clone()));
         network.serve(listener, cluster.clone());
         Ok(cluster.clone())
     }

@@ -47,6 +47,10 @@ impl Tasks {
         self.stop.cancel();
     }
 
+    pub fn is_stopped(&self) -> bool {
+        self.stop.is_cancelled()
+    }
+
     /// Stops the tasks, and waits for them and those of every related set to end.
     pub async fn shut_down(&self) {
         self.stop();

@@ -80,9 +80,10 @@ pub async fn read_body(mut body: Incoming, max_bytes: usize) -> io::Result<(Byte
         ..=budget::FREE_BYTES => None,
         length => Some(budget::REQUESTS.take(length.min(max_bytes) * 2).await),
     };
-    let (mut pieces, mut total) = (Vec::new(), 0);
+    let (mut pieces, mut total, began) = (Vec::new(), 0, tokio::time::Instant::now());
     while let Some(frame) = budget::unless_stalled(BODY_TIMEOUT, body.frame()).await? {
         let Ok(piece) = frame.map_err(io::Error::other)?.into_data() else { continue };
+        budget::check_pace(began)?;
         total += piece.len();
         if total > max_bytes {
             return Err(too_large());

@@ -55,6 +55,12 @@ impl Kind {
 }
 
 impl AwsError {
+    /// Whether waiting helps. A quota that only AWS can raise has the same code, so the message has to tell.
+    pub fn is_rate_limit(&self) -> bool {
+        self.kind == Kind::Throttled
+            && ["Rate exceeded", "CREATING", "concurrently"].iter().any(|sign| self.message.contains(sign))
+    }
+
     fn new<E>(action: &str, resource: &str, error: &SdkError<E>) -> Self
     where
         E: ProvideErrorMetadata + std::error::Error + 'static,
@@ -109,6 +115,6 @@ where
     result
 }
 
-pub(super) fn causes(error: &dyn std::error::Error) -> String {
+pub fn causes(error: &dyn std::error::Error) -> String {
     std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

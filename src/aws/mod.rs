@@ -14,7 +14,7 @@ use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_sdk_kinesis::config::ProvideCredentials;
 
-pub use self::error::{AwsError, Kind};
+pub use self::error::{AwsError, Kind, causes};
 use crate::error::{Error, Result};
 
 /// Finds the region and credentials as every AWS tool does, and fails now if either is missing.

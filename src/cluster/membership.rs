@@ -52,8 +52,8 @@ struct Observer {
 }
 
 impl Cluster {
-    /// Returns once this gateway is a member. It stays one, joining again if need be, until it leaves.
-    pub async fn join(me: Member, state: State, transport: Arc<dyn Transport>, tasks: &Tasks) -> Result<Arc<Self>> {
+    /// A gateway that holds nothing, and that the others do not know of, until it joins.
+    pub fn shared_through(state: State, me: Member, transport: Arc<dyn Transport>) -> Arc<Self> {
         let (wants_round, news, reading, trouble, leaving) = Default::default();
         let shared = Shared {
             state,
@@ -65,22 +65,27 @@ impl Cluster {
             trouble,
             leaving,
         };
-        let (cluster, mut observer) = (Self::new(View::default(), me, Some(shared)), Observer::default());
+        let cluster = Self::new(View::default(), me, Some(shared));
         cluster.answer(&cluster, |cluster: Arc<Self>, Nudge| async move { cluster.shared().wants_round.notify_one() });
+        cluster
+    }
+
+    /// Returns once this gateway is a member. It stays one, joining again if need be, until it leaves.
+    pub async fn join(self: &Arc<Self>, tasks: &Tasks) -> Result<()> {
+        let (Some(shared), mut observer) = (&self.shared, Observer::default()) else { return Ok(()) };
         loop {
-            match cluster.round(&mut observer).await {
+            match self.round(&mut observer).await {
                 Err(Error::Conflict) => {}
                 outcome => break outcome?,
             }
         }
-        let leaving = cluster.shared().leaving.clone();
-        tasks.spawn(leaving.run_until_cancelled_owned(cluster.clone().keep_beating(observer)).map(drop));
-        Ok(cluster)
+        tasks.spawn(shared.leaving.clone().run_until_cancelled_owned(self.clone().keep_beating(observer)).map(drop));
+        Ok(())
     }
 
     /// Hands this gateway's leases to the others. If that fails, they expire.
     pub async fn leave(&self) {
-        let Some(shared) = &self.shared else { return };
+        let Some(shared) = self.shared.as_ref().filter(|_| self.view().number > 0) else { return };
         shared.leaving.cancel();
         let leave = async {
             let without_me = |view: Option<View>| Ok(view.unwrap_or_default().next(|member| *member == self.me, None));

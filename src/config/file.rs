@@ -8,11 +8,13 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer};
 
 use super::access::{Tls, User};
+use super::delivery::{Delivery, Firehose};
 use super::values::{Count, Endpoint, Flag, Interval};
 use super::yaml::{Checked, Choice, Names, OneOrMore, Parsed, Section};
 use super::{BackendConfig, Config, DEFAULT_STATE_TABLE, KafkaListener, KinesisConfig, StateConfig};
 use crate::access::AccessConfig;
 use crate::backend::kinesis::ReadMode;
+use crate::delivery::DeliveriesConfig;
 use crate::format::plain::Plain;
 use crate::format::{Format, Packing};
 use crate::lag::kcl::KclConfig;
@@ -47,6 +49,8 @@ pub(super) struct File {
     topics: Option<Vec<Checked<Topic>>>,
     kcl: Option<Vec<Checked<Kcl>>>,
     metrics: Option<Checked<Metrics>>,
+    deliveries: Option<Vec<Checked<Delivery>>>,
+    firehose: Option<Checked<Firehose>>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -76,7 +80,7 @@ struct Listen {
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Archive {
+pub(super) struct Archive {
     to: Parsed<Location>,
     region: Option<String>,
     endpoint: Option<Parsed<Endpoint>>,
@@ -166,6 +170,16 @@ impl File {
             address: listener.address.0,
             advertise: listener.advertise.map(|a| a.0),
         };
+        let region = self.backend.as_ref().and_then(|backend| backend.0.region.as_deref());
+        let declared = self
+            .deliveries
+            .into_iter()
+            .flatten()
+            .map(|delivery| delivery.0.into_spec(region).expect("it has been checked"));
+        let deliveries = DeliveriesConfig {
+            declared: declared.collect(),
+            firehose: self.firehose.unwrap_or_default().0.into_allowance(),
+        };
         Config {
             kafka: listen.kafka.map_or(defaults.kafka, |listeners| listeners.0.into_iter().map(listener).collect()),
             http: listen.http.map_or(defaults.http, |address| address.0),
@@ -202,11 +216,8 @@ impl File {
             auto_create: self.auto_create.map(|flag| flag.0.0),
             default_partitions: self.default_partitions.map_or(defaults.default_partitions, |count| count.0.0),
             backend: self.backend.unwrap_or_default().0.into_config(),
-            archive: self.archive.map(|Checked(Archive { to, region, endpoint })| ObjectsConfig {
-                location: to.0,
-                region,
-                endpoint: endpoint.map(|endpoint| endpoint.0.0),
-            }),
+            archive: self.archive.map(|archive| archive.0.into()),
+            deliveries,
             mappings: self.topics.iter().flatten().map(|topic| topic.0.to_mapping()).collect(),
         }
     }
@@ -223,6 +234,14 @@ impl Section for File {
         let is_local = self.backend.as_ref().is_none_or(|backend| !backend.0.is_kinesis());
         if is_local && self.topics.iter().flatten().any(|topic| topic.0.kms_key.is_some()) {
             return Err("`kms_key` needs `backend: {type: kinesis}`: the local store does not encrypt".into());
+        }
+        if !is_local && self.firehose.is_some() {
+            return Err("`firehose` needs the local backend, which alone serves that API".into());
+        }
+        let mut names = HashSet::new();
+        if let Some(Checked(twice)) = self.deliveries.iter().flatten().find(|delivery| !names.insert(&delivery.0.name))
+        {
+            return Err(format!("deliveries: '{}' is named twice", twice.name));
         }
         User::check_all(self.users.as_deref(), self.tls.as_ref().map(|tls| &tls.0))?;
         for (index, Checked(Topic { topic, stream, .. })) in self.topics.iter().flatten().enumerate() {
@@ -254,6 +273,12 @@ impl Section for Listener {
 
     fn from_text(text: &str) -> Option<Result<Self, String>> {
         Some(text.parse().map(|address| Self { address: Parsed(address), advertise: None }))
+    }
+}
+
+impl From<Archive> for ObjectsConfig {
+    fn from(Archive { to, region, endpoint }: Archive) -> Self {
+        Self { location: to.0, region, endpoint: endpoint.map(|endpoint| endpoint.0.0) }
     }
 }
 

@@ -1,6 +1,7 @@
 //! What a server is started with, from a file or built in code.
 
 mod access;
+mod delivery;
 mod file;
 mod values;
 mod yaml;
@@ -17,6 +18,7 @@ use crate::access::AccessConfig;
 use crate::aws::kinesis::{Kinesis, Sdk};
 use crate::backend::kinesis::{Options, ReadMode};
 use crate::clock::Clock;
+use crate::delivery::{DeliveriesConfig, Spec};
 use crate::dial::LoginConfig;
 use crate::error::{AtPath, Error, Result};
 use crate::lag::kcl::KclConfig;
@@ -54,6 +56,7 @@ pub struct Config {
     pub archive: Option<ObjectsConfig>,
     pub rehearsal: Option<RehearsalConfig>,
     pub mappings: Vec<Mapping>,
+    pub deliveries: DeliveriesConfig,
     pub kcl: Vec<KclConfig>,
     pub max_series: usize,
 }
@@ -104,6 +107,7 @@ impl Default for Config {
             archive: None,
             rehearsal: None,
             mappings: Vec::new(),
+            deliveries: DeliveriesConfig::default(),
             kcl: Vec::new(),
             max_series: 200_000,
         }
@@ -150,7 +154,7 @@ impl Config {
 
     /// The archive, and where each delivery writes.
     pub fn object_stores(&self) -> impl Iterator<Item = &ObjectsConfig> {
-        self.archive.iter()
+        self.archive.iter().chain(self.deliveries.declared.iter().filter_map(Spec::objects))
     }
 
     /// Whether a listener may be beyond loopback.

@@ -12,7 +12,7 @@ use crate::types::Timestamp;
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Count(pub(super) u32);
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Endpoint(pub(super) String);
 
 #[derive(Debug, Clone, Copy)]

@@ -30,6 +30,7 @@ pub(super) fn render(scene: &Scene) -> String {
             scene.topics().into_iter().map(|topic| (held_part(&topic, &broker.cluster), topic)).collect();
         topic_totals(&mut out, &topics, &broker.cluster);
         group_totals(&mut out, broker, caller, rows);
+        deliveries(&mut out, broker, caller);
         shards(&mut out, &topics);
         group_partitions(&mut out, if rolled.is_some() { &[] } else { rows });
         let node = broker.cluster.node().map_or(-1, |node| node.0);
@@ -59,6 +60,30 @@ pub(super) fn render(scene: &Scene) -> String {
     out.gauge("shardgate_dropped_series", "Series left out of this scrape by metrics.max_series.", out.dropped);
     TextEncoder::new().encode_utf8(&prometheus::gather(), &mut out.text).expect("the registered metrics are valid");
     out.text
+}
+
+fn deliveries(out: &mut Exposition, broker: &Broker, caller: &Caller) {
+    let visible = broker
+        .deliveries
+        .running()
+        .into_iter()
+        .filter(|run| caller.may(Right::Describe, Resource::Topic(&run.spec.topic)));
+    let runs: Vec<_> = visible.map(|run| (Labels::default().with("delivery", &run.spec.name), run)).collect();
+    let outcomes = runs.iter().flat_map(|(labels, run)| {
+        [("delivered", &run.delivered), ("failed", &run.failed), ("dropped", &run.dropped), ("expired", &run.expired)]
+            .map(|(outcome, tally)| (labels.clone().with("outcome", outcome), tally.get()))
+    });
+    let outcomes: Vec<_> = outcomes.collect();
+    out.family(
+        "shardgate_delivery_records_total",
+        "Records that a delivery is done with.",
+        outcomes.iter().map(|(labels, count)| (labels, count)),
+    );
+    out.family(
+        "shardgate_delivery_failing",
+        "Whether a delivery is retrying after an error.",
+        runs.iter().map(|(labels, run)| (labels, u8::from(run.trouble.get().is_some()))),
+    );
 }
 
 /// The topic's stream, with only the shards that this gateway holds.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::ApiKey;
 use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::time::Instant;
 
 use super::wire::Violation;
 use crate::budget::{self, Share};
@@ -15,6 +16,15 @@ pub const MAX_PRODUCE_BYTES: usize = 100 << 20;
 
 /// A decoded request can take seventy times its frame, so frames that carry no records get less.
 const MAX_OTHER_BYTES: usize = 8 << 20;
+/// These are lists of names, each of which may take one byte and is answered with hundreds.
+const NAME_LISTS: [ApiKey; 5] = [
+    ApiKey::FindCoordinator,
+    ApiKey::DescribeGroups,
+    ApiKey::DeleteGroups,
+    ApiKey::DescribeTransactions,
+    ApiKey::ConsumerGroupDescribe,
+];
+const MAX_NAME_LIST_BYTES: usize = 512 << 10;
 
 const LENGTH_BYTES: usize = 4;
 /// API key, version and correlation id.
@@ -35,7 +45,7 @@ pub struct Frames {
     /// What the frame at the front still lacks, and the memory that it will need.
     missing: usize,
     cost: usize,
-    share: Option<Share>,
+    share: Option<(Share, Instant)>,
     /// Grows only on a connection that fills it, so that idle ones stay small.
     read_ahead: usize,
     /// Covers what the buffer keeps between frames.
@@ -66,7 +76,11 @@ impl Frames {
         let key = head.try_get_i16().ok();
         let has_records = key.is_none_or(|key| key == ApiKey::Produce as i16);
         let (least, limit) = match expected {
-            Expected::Request => (MIN_FRAME_BYTES, if has_records { MAX_PRODUCE_BYTES } else { MAX_OTHER_BYTES }),
+            Expected::Request if has_records => (MIN_FRAME_BYTES, MAX_PRODUCE_BYTES),
+            Expected::Request if NAME_LISTS.iter().any(|&api| key == Some(api as i16)) => {
+                (MIN_FRAME_BYTES, MAX_NAME_LIST_BYTES)
+            }
+            Expected::Request => (MIN_FRAME_BYTES, MAX_OTHER_BYTES),
             Expected::RequestOfStranger => (MIN_FRAME_BYTES, MAX_STRANGER_BYTES),
             Expected::SaslMessage => (0, MAX_STRANGER_BYTES),
         };
@@ -90,15 +104,16 @@ impl Frames {
         if length > self.read_ahead.max(budget::FREE_BYTES) && !self.keep(length) {
             self.buffer = BytesMut::from(&self.buffer[..]);
         }
-        Ok(Some(Frame { bytes, share: self.share.take() }))
+        Ok(Some(Frame { bytes, share: self.share.take().map(|(share, _)| share) }))
     }
 
     /// Returns false at the end of the stream.
     pub async fn fill(&mut self, stream: &mut (impl AsyncRead + Unpin)) -> io::Result<bool> {
         let is_large = self.missing > 0 && self.cost > 0;
         if is_large && self.share.is_none() {
-            self.share = Some(budget::REQUESTS.take(self.cost).await);
+            self.share = Some((budget::REQUESTS.take(self.cost).await, Instant::now()));
         }
+        self.share.iter().try_for_each(|(_, since)| budget::check_pace(*since))?;
         // Stopping soon after a large frame leaves little of the next one to be moved.
         let wanted =
             if is_large && self.missing > self.read_ahead { self.missing + FIRST_READ_BYTES } else { self.read_ahead };

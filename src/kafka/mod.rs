@@ -7,6 +7,7 @@ mod connection;
 mod frames;
 mod rights;
 mod sasl;
+mod walk;
 mod wire;
 
 use std::sync::Arc;

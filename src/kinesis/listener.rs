@@ -15,6 +15,7 @@ use super::wire::{Encoding, Reply};
 use super::{Service, actions};
 use crate::access::{Caller, Right};
 use crate::clock::ADVANCE_HEADER;
+use crate::kinesis::firehose;
 use crate::net::Listener;
 use crate::web;
 
@@ -66,7 +67,9 @@ async fn answer(
         return Err(Exception::new(Kind::MissingAuthenticationTokenException, why.to_string()));
     }
     let (body, _share) = web::read_body(body, MAX_BODY_BYTES).await.map_err(|error| match error.kind() {
-        io::ErrorKind::OutOfMemory => Exception::limit("Too many large requests are under way."),
+        io::ErrorKind::OutOfMemory | io::ErrorKind::TimedOut => {
+            Exception::limit("The request was too slow while many were under way.")
+        }
         _ => Exception::invalid(format!("The request body is incomplete, or larger than {MAX_BODY_BYTES} bytes.")),
     })?;
     if let Some(signature) = signature.as_ref().filter(|_| has_users) {
@@ -79,6 +82,9 @@ async fn answer(
     let (access_key, region) = (access_key.get(..MAX_ACCESS_KEY_BYTES).unwrap_or(access_key).into(), region.into());
     let context =
         Context { region, access_key, service, encoding, caller, need: ("", Right::Admin), subject: OnceLock::new() };
+    if let Some(action) = target.strip_prefix(firehose::TARGET_PREFIX).filter(|_| head.method == Method::POST) {
+        return firehose::dispatch(context, action, &body).await;
+    }
     match target.strip_prefix(TARGET_PREFIX).filter(|_| head.method == Method::POST) {
         Some(action) => actions::dispatch(context, action, &body).await,
         None => Err(Exception::new(

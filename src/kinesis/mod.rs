@@ -4,6 +4,7 @@ mod actions;
 mod context;
 mod document;
 mod exception;
+mod firehose;
 mod listener;
 mod puts;
 mod shapes;

@@ -126,6 +126,7 @@ impl Lag {
     fn add_consumers(&self, snapshot: &mut Snapshot) {
         if let Some(broker) = &self.broker {
             snapshot.add_groups(broker);
+            snapshot.add_deliveries(broker);
             for topic in broker.topics.catalog.all() {
                 for (kind, name, offsets) in topic.store.native_readers() {
                     snapshot.add(name.into(), kind, &topic, Ok(&offsets));
@@ -224,6 +225,23 @@ impl Snapshot {
                     Ok(&topic.partition_ids().filter_map(position).collect()),
                 );
             }
+        }
+    }
+
+    fn add_deliveries(&mut self, broker: &Broker) {
+        for run in broker.deliveries.running() {
+            let Some(topic) = broker.topics.catalog.get(&run.spec.topic) else { continue };
+            let place = run.place.lock().clone().filter(|(id, _)| *id == topic.id);
+            // It starts a partition that is newer than its book at the beginning.
+            let offsets = place.map(|(_, offsets)| {
+                topic.partition_ids().map(|id| (id, offsets.get(&id).copied().unwrap_or_default())).collect()
+            });
+            self.add(
+                run.spec.name.as_str().into(),
+                ConsumerKind::Delivery,
+                &topic,
+                offsets.as_ref().ok_or(Unknown::Reading),
+            );
         }
     }
 

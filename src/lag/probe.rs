@@ -68,7 +68,7 @@ impl Probe {
     async fn search(&mut self, stream: &Stream, shard: ShardId) -> Result<(), AwsError> {
         match self.try_search(stream, shard).await {
             Err(error) if matches!(error.kind, Kind::Throttled | Kind::ExpiredIterator) => {
-                (self.iterator, self.found) = (None, Err(Unknown::Reading));
+                self.found = Err(Unknown::Reading);
                 Ok(())
             }
             outcome => outcome,
@@ -92,7 +92,9 @@ impl Probe {
         for read in 0..READS_PER_LOOK {
             tokio::time::sleep(READ_PAUSE * read as u32).await;
             // The checkpoint's own record, which may be an aggregate with more to it, and the next.
-            let page = stream.read(&mut iterator, 2).await?;
+            let page = stream.read(&mut iterator, 2).await;
+            let page =
+                page.inspect_err(|error| self.iterator = (error.kind == Kind::Throttled).then(|| iterator.clone()))?;
             let unread = page.records.iter().find(|record| self.is_unread(record)).map(|record| record.arrival);
             self.is_final = unread.is_some() || page.is_last;
             self.found = if self.is_final || page.is_at_tip() { Ok(unread) } else { Err(Unknown::Reading) };

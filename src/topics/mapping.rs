@@ -29,7 +29,7 @@ pub struct Mapping {
     pub kms_key: Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Start {
     #[default]
     Earliest,

@@ -33,6 +33,7 @@ pub const MAX_NAME_CHARS: usize = 249;
 /// AWS lets an account have five streams in creation.
 const CONCURRENT_DECLARATIONS: usize = 4;
 const CONCURRENT_REFRESHES: usize = 16;
+const REFRESH_PATIENCE: Duration = Duration::from_secs(1);
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(30);
 
 pub struct Topics {
@@ -215,6 +216,9 @@ impl Topics {
     /// Takes in what other gateways, or a reload of the mappings, have changed.
     pub async fn refresh(self: &Arc<Self>) -> Result<()> {
         let refresh = |name: String| async move {
+            // A stream that takes minutes to create must not hold up the news of other topics.
+            let busy = |_| Error::Unavailable(format!("topic '{name}' is being changed"));
+            drop(tokio::time::timeout(REFRESH_PATIENCE, self.lock_of(&name).lock()).await.map_err(busy)?);
             self.exclusively(&name, async |topics, name| topics.backend.refresh(&name).await).await
         };
         let outcomes: Vec<_> = stream::iter(self.backend.outdated().await?)
@@ -255,6 +259,10 @@ impl Topics {
         Ok(())
     }
 
+    fn lock_of(&self, name: &str) -> &Mutex<()> {
+        &self.locks[self.hasher.hash_one(name) as usize % self.locks.len()]
+    }
+
     /// Runs a change under the name's lock, and to its end even if the caller stops waiting.
     async fn exclusively<T: Send + 'static, F: Future<Output = Result<T>> + Send>(
         self: &Arc<Self>,
@@ -263,7 +271,7 @@ impl Topics {
     ) -> Result<T> {
         let (topics, name) = (self.clone(), name.to_owned());
         let task = tokio::spawn(async move {
-            let _guard = topics.locks[topics.hasher.hash_one(&name) as usize % topics.locks.len()].lock().await;
+            let _guard = topics.lock_of(&name).lock().await;
             change(topics.clone(), name).await
         });
         task.await.unwrap_or_else(|error| Err(Error::Failed(error.to_string())))

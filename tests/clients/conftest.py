@@ -8,6 +8,7 @@ from harness.aws import Emulators, Stream, sealed_environment
 from harness.leases import Leases
 from harness.processes import Processes
 from harness.proxy import Proxy
+from harness.s3 import S3
 from harness.servers import (
     ApacheKafka,
     Rehearsal,
@@ -71,6 +72,10 @@ class Shared:
     @cached_property
     def apache_kafka(self):
         return ApacheKafka(self.processes).start()
+
+    @cached_property
+    def s3(self):
+        return S3(self.processes)
 
     @cached_property
     def local(self):
@@ -188,3 +193,25 @@ def proxy(emulators):
     with Proxy(emulators.kinesis_url) as proxy:
         yield proxy
     assert proxy.oversized == []
+
+
+@pytest.fixture
+def s3(shared):
+    return shared.s3
+
+
+@pytest.fixture
+def delivering(request, target, processes):
+    """Starts a server whose topic `t` has these deliveries."""
+
+    def start(*deliveries, partitions=3):
+        mappings = [{"topic": "t", "partitions": partitions, "transactions": True}]
+        if target == "local":
+            server = Shardgate(processes, topics=mappings)
+        else:
+            aws, emulators = map(request.getfixturevalue, ("rehearsal", "emulators"))
+            server = on_kinesis(processes, emulators, mappings, endpoint=aws.kinesis_url, read=None)
+        server.config["deliveries"] = [{"name": "d", "topic": "t"} | each for each in deliveries]
+        return server.start()
+
+    return start

@@ -13,6 +13,7 @@ from confluent_kafka.admin import NewPartitions
 
 from harness.aws import Stream
 from harness.broker import Broker, numbered, take, values_of
+from harness.deliveries import AT_ONCE, lag, lines
 from harness.load import Load, assert_promises_kept
 from harness.monitoring import get, settles
 from harness.programs import PROGRAMS, parse
@@ -26,7 +27,7 @@ KEYS = 24
 
 
 class Cluster(Broker):
-    def __init__(self, processes, emulators, aws):
+    def __init__(self, processes, emulators, aws, **config):
         state = {"type": "dynamodb", "table": unique("state"), "endpoint": emulators.dynamodb_url}
         mappings = [{"topic": "*", "transactions": True}]
         backend = {"endpoint": aws.kinesis_url, "read": None, "state": state}
@@ -36,6 +37,7 @@ class Cluster(Broker):
         ]
         super().__init__(",".join(gateway.address for gateway in self.gateways))
         for gateway in self.gateways:
+            gateway.config |= config
             gateway.start()
         self.settle()
 
@@ -192,6 +194,24 @@ def test_each_lag_series_is_exported_once(cluster):
     with cluster.consumer(groups[0], {"group.protocol": "consumer"}) as consumer:
         consumer.subscribe([topic])
         assert len(take(consumer, 3 * PARTITIONS)) == 3 * PARTITIONS
+
+
+def test_a_delivery_moves_with_its_lease(processes, emulators, rehearsal, tmp_path):
+    delivery = {"name": "d", "topic": "t", "to": str(tmp_path / "o"), "newline": True}
+    cluster = Cluster(processes, emulators, rehearsal, deliveries=[delivery | {"buffer": AT_ONCE}])
+
+    def runners():
+        return [gateway for gateway in cluster.gateways if lag(gateway) is not None]
+
+    with Load(cluster, cluster.create_topic("t", PARTITIONS), PARTITIONS, window=60) as load:
+        for _ in range(2):
+            load.advance(500)
+            [runner] = eventually(runners, "a gateway that runs the delivery")
+            runner.kill()
+            cluster.gateways.remove(runner)
+        load.advance(500)
+    eventually(lambda: lag(cluster.gateways[0]) == 0, "the delivery to catch up")
+    assert sorted(lines(tmp_path / "o")) == sorted(load.acknowledged)
 
 
 def test_a_stream_is_created_with_its_kms_key(gateway, stream):

@@ -1,10 +1,7 @@
 """Compacted topics as real consumers see them, and an archive in an independent S3 server."""
 
-import boto3
 import pytest
 
-from harness.aws import accepts
-from harness.processes import CACHE, free_port
 from harness.programs import PROGRAMS, parse
 from harness.servers import on_kinesis, unique
 from harness.waiting import eventually
@@ -49,27 +46,20 @@ def test_a_consumer_reads_the_latest_of_each_key(
 
 
 @pytest.mark.only("kinesis")
-def test_the_archive_may_be_in_s3(processes, emulators):
-    port = free_port()
-    moto = processes.start("moto", [CACHE / "moto/bin/moto_server", "-H", "127.0.0.1", "-p", port])
-    moto.until(lambda: accepts(port), "its port to open")
-    archive = {"to": "s3://lake/gateway/one", "endpoint": f"http://127.0.0.1:{port}"}
+def test_the_archive_may_be_in_s3(processes, emulators, s3):
+    archive = {"to": "s3://lake/gateway/one", "endpoint": s3.url}
     gateway = on_kinesis(processes, emulators, archive=archive)
     assert gateway.launch().wait() != 0
     assert "s3://lake/gateway/one" in gateway.process.stderr
 
-    s3 = boto3.client("s3", endpoint_url=archive["endpoint"])
-    s3.create_bucket(Bucket="lake")
+    s3.client.create_bucket(Bucket="lake")
     topic = gateway.start().create_topic(unique("topic"), config=EAGER)
     latest = write_rounds(gateway, topic)
     gateway.kill()
     records = gateway.start().read_committed(topic)
     assert [(r.offset, r.key.decode(), r.value.decode()) for r in records] == latest
 
-    def stored():
-        return [entry["Key"] for entry in s3.list_objects_v2(Bucket="lake").get("Contents", [])]
-
-    assert stored()
-    assert all(key.startswith("gateway/one/") for key in stored())
+    assert s3.keys("lake")
+    assert all(key.startswith("gateway/one/") for key in s3.keys("lake"))
     gateway.delete_topic(topic)
-    eventually(lambda: not stored(), "the objects to go")
+    eventually(lambda: not s3.keys("lake"), "the objects to go")

@@ -23,7 +23,7 @@ pytestmark = pytest.mark.only("local")
 
 PASSWORD = "sésame, o=pen"
 MECHANISMS = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]
-RIGHTS = {"read": {"topics": "t", "groups": "g*"}, "write": {"topics": "t"}}
+RIGHTS = {"read": {"topics": "t", "groups": ["g*", "unused"]}, "write": {"topics": "t"}}
 
 
 @pytest.fixture

@@ -138,7 +138,7 @@ async fn serve(world: World, index: usize, catalog: Arc<Catalog>, stop: Arc<toki
     // A gateway that comes back on another machine has to wait for its old leases to expire.
     let (address, machine) = (loopback(index as u16), fastrand::u8(..2).to_string());
     let me = Member { run: fastrand::u64(..), machine, kafka: vec![address.clone()], peer: address };
-    let cluster = Cluster::join(me, state.clone(), Arc::new(Wires(world.clone(), index)), &tasks).await?;
+    let cluster = Cluster::shared_through(state.clone(), me, Arc::new(Wires(world.clone(), index)));
     let door = |kafka| Door { runtime: Handle::current(), cluster: cluster.clone(), kafka };
     world.lock().doors.insert(index, door(None));
 
@@ -174,6 +174,7 @@ async fn serve(world: World, index: usize, catalog: Arc<Catalog>, stop: Arc<toki
         backend: backend.clone(),
         catalog,
         policy: Policy { mappings, auto_create: false, default_partitions: 1 },
+        deliveries: Live::default(),
         state,
         cluster: cluster.clone(),
         access: access.clone(),

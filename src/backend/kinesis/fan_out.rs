@@ -96,10 +96,11 @@ async fn register(topic: &KinesisTopic) -> Result<String, AwsError> {
     for _ in 0..REGISTRATION_POLLS {
         match topic.stream.describe_consumer(&stream_arn, &name).await {
             Ok(Some(arn)) => return Ok(arn),
-            Ok(None) => sleep(REGISTRATION_POLL).await,
+            Ok(None) => {}
             Err(error) if error.kind == Kind::NotFound => topic.stream.register_consumer(&stream_arn, &name).await?,
             Err(error) => return Err(error),
         }
+        sleep(REGISTRATION_POLL).await;
     }
     Err(broken(topic, "has no active consumer"))
 }

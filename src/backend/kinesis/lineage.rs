@@ -221,7 +221,7 @@ impl KinesisTopic {
             Ok(()) => Ok(()),
             // The last split is still under way.
             Err(error) if error.kind == Kind::InUse => Ok(()),
-            Err(error) if error.kind == Kind::Unknown => Err(error.into()),
+            Err(error) if error.kind == Kind::Unknown || error.is_rate_limit() => Err(error.into()),
             Err(error) => {
                 tracing::warn!("topic '{}' cannot grow: {error}", self.name);
                 *self.growth_failure.lock() = Some(Error::Refused(error.message));

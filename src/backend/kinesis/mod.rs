@@ -327,6 +327,8 @@ async fn reopen(shared: &Arc<Shared>, name: String, record: Item<TopicRecord>) -
     }
     let was_planned = matches!(record.value, TopicRecord::Planned(_));
     match provision::open(shared, &name, record).await {
+        // Another gateway has deleted it meanwhile.
+        Err(Error::UnknownTopic) => {}
         Err(error) if was_planned => tracing::warn!("cannot finish creating topic '{name}': {error}"),
         opened => opened?,
     }

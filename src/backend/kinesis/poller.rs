@@ -108,7 +108,14 @@ impl Poller {
         };
         shard.budget.spend().await;
         self.asked_at = Some(Instant::now());
-        topic.stream.read(iterator, limit).await
+        let mut page = topic.stream.read(iterator, limit).await?;
+        // The end of a shard is saved for good, so a reply that merely lacks an iterator is not taken for it.
+        if page.is_last {
+            self.iterator = None;
+            page.is_last =
+                !topic.stream.list_shards().await?.iter().any(|listed| listed.id == shard.id() && listed.is_open);
+        }
+        Ok(page)
     }
 }
 

@@ -12,8 +12,8 @@ use super::marks::{EXPIRY_MARGIN, Marks};
 use super::record::{Binding, Creation, DELETED, Plan, SavedShard, TopicRecord, starts_space};
 use super::topic::KinesisTopic;
 use super::{Shared, aborts, archive};
-use crate::aws::Kind;
 use crate::aws::kinesis::{Facts, Identity, ListedShard, Stream};
+use crate::aws::{AwsError, Kind};
 use crate::error::{Error, Result};
 use crate::format::DEFAULT_RECORD_BYTES;
 use crate::layout::{HashRange, Layout};
@@ -218,9 +218,16 @@ async fn prepare_stream(
         None => {
             plan.creation = Some(Creation { shards, asked_at: Some(shared.clock.now()) });
             *version = shared.state.save(key, &TopicRecord::Planned(plan.clone()), Expect::Version(*version)).await?;
-            match stream.create(shards).await {
+            match create_in_turn(stream, shards).await {
                 // The SDK's retry finds the stream that its first attempt made.
                 Err(error) if error.kind == Kind::InUse => {}
+                // What was asked for earlier may be the very stream that uses up the quota.
+                Err(error)
+                    if error.kind == Kind::Throttled
+                        && asked_at.is_some_and(|at| shared.clock.now().since(at) < STREAM_PATIENCE) =>
+                {
+                    return Err(Error::TimedOut(error.message));
+                }
                 Err(error) if error.kind != Kind::Unknown => {
                     plan.creation = None;
                     return Err(if error.kind == Kind::Throttled {
@@ -245,6 +252,17 @@ async fn prepare_stream(
     set_retention(stream, &Settings::new(plan.overrides.clone())?).await
 }
 
+/// AWS lets an account have only five streams in creation.
+async fn create_in_turn(stream: &Stream, shards: u32) -> Result<(), AwsError> {
+    let began = Instant::now();
+    loop {
+        match stream.create(shards).await {
+            Err(error) if error.is_rate_limit() && began.elapsed() < STREAM_PATIENCE => sleep(MAX_POLL).await,
+            outcome => return outcome,
+        }
+    }
+}
+
 pub fn foreign_stream(stream: &Stream) -> Error {
     Error::Refused(format!("stream '{}' exists and was not created by shardgate: add a mapping to use it", stream.name))
 }
@@ -266,12 +284,14 @@ async fn await_active(stream: &Stream) -> Result<Facts> {
 async fn describe_until(stream: &Stream, is_done: impl Fn(&StreamStatus) -> bool) -> Result<Option<Facts>> {
     let (began, mut pause) = (Instant::now(), FIRST_POLL);
     loop {
-        match stream.describe().await? {
-            Some(facts) if !is_done(&facts.status) && began.elapsed() > STREAM_PATIENCE => {
+        let is_patient = began.elapsed() < STREAM_PATIENCE;
+        match stream.describe().await {
+            Ok(Some(facts)) if !is_done(&facts.status) && !is_patient => {
                 return Err(Error::TimedOut(format!("stream '{}' is still {}", stream.name, facts.status)));
             }
-            Some(facts) if !is_done(&facts.status) => sleep(pause).await,
-            facts => return Ok(facts),
+            Ok(Some(facts)) if !is_done(&facts.status) => sleep(pause).await,
+            Err(error) if error.is_rate_limit() && is_patient => sleep(MAX_POLL).await,
+            facts => return Ok(facts?),
         }
         pause = pause.mul_f64(1.3).min(MAX_POLL);
     }

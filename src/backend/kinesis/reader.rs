@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::TryFutureExt;
-use futures_util::future::join3;
+use futures_util::future::try_join;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -66,8 +66,8 @@ pub async fn run(topic: &Arc<KinesisTopic>, shard: &Arc<Shard>, tenure: Tenure) 
 impl<'a> Reader<'a> {
     async fn follow(topic: &'a Arc<KinesisTopic>, shard: &'a Arc<Shard>, tenure: Tenure) -> Result<()> {
         let epoch = topic.shared.cluster.take_epoch(&topic.shared.state, topic.slot(shard.id()), tenure);
-        let (epoch, verified, newest) = join3(epoch, topic.verify_stream(), shard.marks.newest()).await;
-        let (epoch, (), newest) = (epoch?, verified?, newest?);
+        topic.verify_stream().await?;
+        let (epoch, newest) = try_join(epoch, shard.marks.newest()).await?;
         topic.refresh().await?;
         let (binding, is_news) =
             (topic.binding(), newest.as_ref().is_some_and(|newest| newest.number > shard.newest().number));

@@ -518,7 +518,7 @@ impl TopicStore for KinesisTopic {
     async fn grow(&self, partitions: u32) -> Result<()> {
         self.writable()?;
         self.growth_failure.lock().take();
-        self.change_binding(|binding| binding.wanted_partitions = partitions).await?;
+        self.change_binding(|binding| binding.wanted_partitions = partitions.max(binding.wanted_partitions)).await?;
         self.lineage_changed.notify_one();
         while self.binding().layout.partition_count() < partitions {
             tokio::time::sleep(GROWTH_POLL).await;
@@ -526,7 +526,14 @@ impl TopicStore for KinesisTopic {
                 return Err(error);
             }
             self.growth_failure.lock().take().map_or(Ok(()), Err)?;
-            if self.binding().wanted_partitions == 0 {
+            // Another gateway does the splitting, and this one takes in no news while it is changing the topic.
+            if !self.is_steward()
+                && let Err(error) = self.reload_binding().await
+                && !error.is_transient()
+            {
+                return Err(error);
+            }
+            if self.binding().wanted_partitions < partitions {
                 return Err(Error::Refused(format!(
                     "stream '{}' cannot be split: a gateway's log has the cause",
                     self.stream.name

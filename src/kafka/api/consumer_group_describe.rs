@@ -43,7 +43,15 @@ fn describe(context: &Context, group: ConsumerGroup) -> DescribedGroup {
             .with_member_epoch(member.epoch)
             .with_client_id(text(member.client_id))
             .with_client_host(text(member.client_host))
-            .with_subscribed_topic_names(member.subscription.names.iter().map(|name| topic_name(name)).collect())
+            .with_subscribed_topic_names(
+                member
+                    .subscription
+                    .names
+                    .iter()
+                    .filter(|name| context.may(Right::Describe, Resource::Topic(name)))
+                    .map(|name| topic_name(name))
+                    .collect(),
+            )
             .with_subscribed_topic_regex(Some(text(member.subscription.pattern)))
             .with_assignment(assignment(context, member.assigned.keys()))
             .with_target_assignment(assignment(context, &member.target))

@@ -13,7 +13,7 @@ use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 use super::Versions;
 use crate::access::{Resource, Right};
 use crate::batch::LEADER_EPOCH;
-use crate::groups::{Commit, Commits, inherited_start};
+use crate::groups::{Commit, Commits, TopicPartition, inherited_start};
 use crate::kafka::codes::{Outcome, OutcomeExt};
 use crate::kafka::wire::{Context, text, topic_name};
 use crate::types::Timestamp;
@@ -73,6 +73,18 @@ async fn fetch(
         false => Default::default(),
     };
     groups.refresh(group).await?;
+    // A commit on a partition that this gateway has not heard of yet would be told as no commit at all.
+    let (broker, catalog) = (context.broker(), &context.broker().topics.catalog);
+    let is_unknown = |(topic, partition): &TopicPartition| {
+        catalog.get_by_id(*topic).is_none_or(|topic| partition.0 >= topic.partitions)
+    };
+    if broker.cluster.is_shared()
+        && groups.read_commits(group, |commits| commits.keys().any(is_unknown))
+        && broker.topics.refresh().await.is_err_and(|error| error.is_transient())
+    {
+        return Err(Code::CoordinatorLoadInProgress.into());
+    }
+
     let mut topics: Vec<_> = groups.read_commits(group, |commits| match wanted {
         Some(wanted) => wanted.into_iter().map(|topic| fetch_topic(context, commits, topic)).collect(),
         None => fetch_all(context, commits),

@@ -19,6 +19,7 @@ use crate::batch::{Batch, BatchError, Codec, MAX_INFLATED_BYTES, Records, ValidB
 use crate::error::Error;
 use crate::groups::TopicPartition;
 use crate::kafka::codes::{Outcome, OutcomeExt, Refusal};
+use crate::kafka::walk::Walk;
 use crate::kafka::wire::{self, Context, Reply, Violation};
 use crate::store::Durability;
 use crate::topics::{MAX_TOTAL_PARTITIONS, Receipt, Topic, WriteOptions};
@@ -28,6 +29,7 @@ use crate::types::Timestamp;
 pub const VERSIONS: Versions = 0..=13;
 const FIRST_SERVED: i16 = 3;
 const FIRST_WITH_ZSTD: i16 = 7;
+const FIRST_FLEXIBLE: i16 = 9;
 const FIRST_WITH_ABORTABLE: i16 = 11;
 const FIRST_OF_SECOND_PROTOCOL: i16 = 12;
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
@@ -53,12 +55,10 @@ pub fn admit(context: Context, body: Bytes) -> Result<Answer, Violation> {
     if context.version < FIRST_SERVED {
         return Err(context.unsupported());
     }
-    let request: ProduceRequest = context.decode(body)?;
-    if request.topic_data.iter().map(|topic| topic.partition_data.len().max(1)).sum::<usize>()
-        > MAX_TOTAL_PARTITIONS as usize
-    {
+    if body.len() > MAX_TOTAL_PARTITIONS as usize && names_too_much(&body, context.version) {
         return Err(context.malformed(format!("it names more than {MAX_TOTAL_PARTITIONS} partitions")));
     }
+    let request: ProduceRequest = context.decode(body)?;
     let Some((id, producer, partitions)) = partitions_to_add(&context, &request) else {
         return Ok(Answer::pipelined(write_all(context, request, Ok(()))));
     };
@@ -67,6 +67,28 @@ pub fn admit(context: Context, body: Bytes) -> Result<Answer, Violation> {
         let added = context.broker().transactions.admit(&id, producer, protocol, partitions).await;
         write_all(context, request, added).await
     }))
+}
+
+/// Counts before decoding, where an empty entry takes twenty times its size. The decoder reports what is malformed.
+fn names_too_much(body: &[u8], version: i16) -> bool {
+    let (mut walk, mut entries) = (Walk { rest: body, is_flexible: version >= FIRST_FLEXIBLE }, 0);
+    let mut count = || {
+        walk.skip_sized(2)?;
+        walk.skip(6)?;
+        for _ in 0..walk.length(4)? {
+            if version >= FIRST_WITH_TOPIC_IDS { walk.skip(16) } else { walk.skip_sized(2) }?;
+            let partitions = walk.length(4)?;
+            for _ in 0..partitions {
+                walk.skip(4)?;
+                walk.skip_sized(4)?;
+                entries += 1 + walk.skip_tags()?;
+            }
+            entries += usize::from(partitions == 0) + walk.skip_tags()?;
+        }
+        walk.skip_tags().map(|tags| entries += tags)
+    };
+    count();
+    entries > MAX_TOTAL_PARTITIONS as usize
 }
 
 /// The partitions that the transaction's coordinator has to be asked about first.

@@ -8,7 +8,7 @@ use kafka_protocol::messages::write_txn_markers_response::{
 use kafka_protocol::messages::{WriteTxnMarkersRequest, WriteTxnMarkersResponse};
 
 use super::Versions;
-use crate::access::Resource;
+use crate::access::{Resource, Right};
 use crate::kafka::codes::{Outcome, OutcomeExt};
 use crate::kafka::wire::Context;
 use crate::transactions::Producer;
@@ -38,6 +38,8 @@ pub async fn handle(context: &Context, request: WriteTxnMarkersRequest) -> Write
 }
 
 async fn abort(context: &Context, marker: &WritableTxnMarker, topic: &str, index: i32) -> Outcome {
+    // The transaction is aborted in all of its topics.
+    context.require(Right::Admin, Resource::Server)?;
     let topic = context.broker().topics.get(topic)?;
     let partition = topic.partition(index)?;
     if marker.transaction_result {

@@ -107,7 +107,7 @@ actions! {
     "UpdateStreamRecordDistributionStrategy" => Admin update_stream_record_distribution_strategy,
 }
 
-fn conclude(context: &Context, arrived: Instant, failure: Option<&Exception>) {
+pub fn conclude(context: &Context, arrived: Instant, failure: Option<&Exception>) {
     meters::count_request("kinesis", context.need.0, arrived.elapsed());
     if let Some(topic) = context.subject.get() {
         context.caller.changed(context.need.0, Resource::Topic(topic), failure.map(|failure| &*failure.message));

@@ -66,6 +66,11 @@ class Process:
     def running(self):
         return self._child.poll() is None
 
+    @property
+    def peak_memory_mib(self):
+        status = Path(f"/proc/{self.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) >> 10
+
     def until(self, probe, what):
         """Like `eventually`, but fails as soon as the process is gone."""
 

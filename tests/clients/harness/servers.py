@@ -50,6 +50,8 @@ class ApacheKafka(Server):
     def start(self):
         settings = [
             "offsets.topic.num.partitions=1",
+            "transaction.state.log.num.partitions=1",
+            "log.cleaner.backoff.ms=200",
             # A killed broker cannot come back until its old registration has lapsed.
             "broker.session.timeout.ms=4000",
             "broker.heartbeat.interval.ms=500",
@@ -82,12 +84,15 @@ class Shardgate(Server):
     def kinesis(self):
         return boto3.client("kinesis", endpoint_url=self.kinesis_url)
 
-    def command(self, *arguments, env=None):
-        """Starts a shardgate command with this server's configuration."""
+    def write_config(self):
         # JSON is YAML.
         path = self.folder / "shardgate.yaml"
         path.write_text(json.dumps(self.config, indent=2))
-        command = [os.environ["SHARDGATE_BIN"], *arguments, "--config", path]
+        return path
+
+    def command(self, *arguments, env=None):
+        """Starts a shardgate command with this server's configuration."""
+        command = [os.environ["SHARDGATE_BIN"], *arguments, "--config", self.write_config()]
         return self.processes.start("shardgate", command, env=env)
 
     def checkpoints(self, verb, group, topic, *options):

@@ -18,6 +18,7 @@ use crate::error::{AtPath, Error, Result};
 use crate::log::{ENTRY_BYTES, SegmentSummary};
 use crate::objects::Objects;
 use crate::state::{Expect, Item, Key};
+use crate::topics::TopicStore;
 use crate::types::{Offset, PartitionId, Timestamp, TopicId};
 
 /// An object is this, a segment's data file and its index. The last byte is the version.
@@ -75,13 +76,15 @@ impl KinesisTopic {
         stem: PathBuf,
         segment: SegmentSummary,
     ) -> Result<()> {
+        // Taken before the upload, during which the next leader's segments may become known.
+        let expect = self.manifest.lock().get(&(partition, segment.base)).map(|old| old.version).into();
         let files = segment.paths(&stem);
         let cached = self.shared.cache.adopt(stem, segment);
         let read = move || files.iter().map(|file| fs::read(file).map(Bytes::from).at(file)).collect::<Result<_>>();
         let pieces = [vec![Bytes::from_static(MAGIC)], blocking::run(read).await?].concat();
         self.objects()?.put(&self.object_name(partition, &segment), pieces).await?;
 
-        let expect = self.manifest.lock().get(&(partition, segment.base)).map(|old| old.version).into();
+        self.leadership(partition)?;
         let version =
             self.shared.state.save(&self.item_key(partition, &segment), &(partition, segment), expect).await?;
         let replaced = self.manifest.lock().insert((partition, segment.base), Item { value: segment, version });

@@ -22,6 +22,8 @@ use crate::trouble::Trouble;
 use crate::types::{Offset, PartitionId, Timestamp};
 
 const PASS_INTERVAL: Duration = Duration::from_secs(1);
+/// A pass after a failure lists every object.
+const FAILING_INTERVAL: Duration = Duration::from_secs(3);
 /// A busy partition costs one object and one item in this time.
 const MAX_WAIT: Duration = Duration::from_secs(60);
 /// A read fetches a whole segment.
@@ -63,7 +65,10 @@ impl KinesisTopic {
             self.is_archive_in_doubt.fetch_or(outcome.is_err(), Ordering::AcqRel);
             match outcome {
                 Ok(()) => trouble.clear(&subject),
-                Err(error) => trouble.report(&subject, &error),
+                Err(error) => {
+                    trouble.report(&subject, &error);
+                    tokio::time::sleep(FAILING_INTERVAL).await;
+                }
             }
         }
     }

@@ -117,7 +117,8 @@ async fn wait_for_records(
     request: &FetchRequest,
     partitions: &[Wanted],
 ) -> (Vec<Outcome<Slice>>, Option<Share>) {
-    let deadline = Instant::now() + wire::millis(request.max_wait_ms).min(wire::MAX_TIMEOUT);
+    let began = Instant::now();
+    let deadline = began + wire::millis(request.max_wait_ms).min(wire::MAX_TIMEOUT);
     context.broker().topics.backend.await_acknowledged().await;
     let topics: Vec<_> = (partitions.chunk_by(|a, b| Arc::ptr_eq(&a.topic, &b.topic)))
         .map(|same| (context.topic(Right::Read, &same[0].topic.0, same[0].topic.1, FIRST_WITH_TOPIC_IDS), same))
@@ -126,7 +127,8 @@ async fn wait_for_records(
     let bytes = loop {
         let (slices, bytes, is_enough) =
             locate(request, &topics, ReadLimit { bytes: max_bytes, at_least_one: true }, waiter.as_ref());
-        if is_enough || Instant::now() >= deadline {
+        // A request that waits holds its share of memory.
+        if is_enough || Instant::now() >= deadline || began.elapsed() >= budget::STALL && budget::REQUESTS.is_short() {
             match (bytes > budget::FREE_BYTES).then(|| budget::REPLIES.try_take(bytes)) {
                 Some(None) => break bytes,
                 share => return (slices, share.flatten()),
@@ -136,7 +138,7 @@ async fn wait_for_records(
         match &waiter {
             // Most fetches find records at once, so the first look registers nowhere.
             None => waiter = Some(Arc::new(Notify::new())),
-            Some(waiter) => drop(timeout_at(deadline, waiter.notified()).await),
+            Some(waiter) => drop(timeout_at(deadline.min(Instant::now() + budget::STALL), waiter.notified()).await),
         }
     };
     // Slow readers hold the memory. If none comes free, the reply has only what needs no share.

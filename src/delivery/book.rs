@@ -1,0 +1,66 @@
+//! How far a delivery has come, as the state store has it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::checkpoints::Offsets;
+use crate::error::Result;
+use crate::state::{Key, State, Version};
+use crate::types::TopicId;
+
+const SPACE: &str = "deliveries";
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    pub topic: TopicId,
+    /// Every record below these has been delivered.
+    pub offsets: Offsets,
+    pub intent: Option<Intent>,
+}
+
+/// Saved before a buffer's objects are written. After a crash the same records go to the same names again.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Intent {
+    pub id: uuid::Uuid,
+    /// Where the buffer ends, in the partitions that it has records of.
+    pub until: Offsets,
+    /// The objects that may exist. One that the next attempt does not write is removed.
+    pub names: Vec<String>,
+}
+
+pub struct Book {
+    state: State,
+    key: Key,
+    version: Option<Version>,
+    pub progress: Progress,
+}
+
+impl Book {
+    pub fn key(name: &str) -> Key {
+        Key::new(SPACE, name)
+    }
+
+    /// Where there is no progress on this very topic, `begin` says where to start.
+    pub async fn open(
+        state: State,
+        name: &str,
+        topic: TopicId,
+        begin: impl Future<Output = Result<Offsets>>,
+    ) -> Result<Self> {
+        let (key, saved) = (Self::key(name), state.load::<Progress>(&Self::key(name)).await?);
+        let version = saved.as_ref().map(|item| item.version);
+        let progress = match saved.map(|item| item.value) {
+            Some(progress) if progress.topic == topic => return Ok(Self { state, key, version, progress }),
+            // All of a topic that has been made anew is news.
+            Some(_) => Progress { topic, offsets: Offsets::new(), intent: None },
+            None => Progress { topic, offsets: begin.await?, intent: None },
+        };
+        let mut book = Self { state, key, version, progress };
+        book.save().await.map(|()| book)
+    }
+
+    /// After an error the book must be opened again.
+    pub async fn save(&mut self) -> Result<()> {
+        self.version = Some(self.state.save(&self.key, &self.progress, self.version.into()).await?);
+        Ok(())
+    }
+}
