@@ -86,7 +86,7 @@ impl Broker {
         if !groups.list().is_empty() {
             catalog.show_internal();
         }
-        let producer_ids = Arc::new(ProducerIds::new(state.clone()));
+        let producer_ids = Arc::new(ProducerIds::new(state.clone(), clock.clone()));
         let transactions = Transactions::load(transactions::Parts {
             holdings: holdings(),
             topics: topics.clone(),

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use tokio::sync::Mutex;
 
+use crate::clock::Clock;
 use crate::error::Result;
 use crate::state::{Key, State};
 
@@ -12,12 +13,13 @@ const BLOCK: i64 = 1000;
 
 pub struct ProducerIds {
     state: State,
+    clock: Clock,
     reserved: Mutex<Range<i64>>,
 }
 
 impl ProducerIds {
-    pub fn new(state: State) -> Self {
-        Self { state, reserved: Mutex::new(0..0) }
+    pub fn new(state: State, clock: Clock) -> Self {
+        Self { state, clock, reserved: Mutex::new(0..0) }
     }
 
     pub async fn next(&self) -> Result<i64> {
@@ -26,9 +28,9 @@ impl ProducerIds {
             if let Some(id) = reserved.next() {
                 return Ok(id);
             }
-            // A new count starts at a random point: a producer that outlives a throwaway broker keeps
-            // its id, and its batches must not pass for repeats of another producer's.
-            let reserve = |end: Option<i64>| Ok(end.unwrap_or_else(|| fastrand::i64(0..1 << 30) * BLOCK) + BLOCK);
+            // The clock keeps the count ahead of a state store that has been thrown away or restored from a backup.
+            // A producer from before keeps its id, and a new one's batches must not pass for repeats of its own.
+            let reserve = |end: Option<i64>| Ok(end.unwrap_or(0).max(self.clock.now().0 * BLOCK) + BLOCK);
             let end = self.state.update(&Key::new("cluster", "producer-ids"), reserve).await?;
             *reserved = end - BLOCK..end;
         }

@@ -33,6 +33,15 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     }
 }
 
+/// Fails unless bytes that a release wrote, given in base64, still read as `value`.
+#[cfg(test)]
+#[track_caller]
+pub fn assert_released<T: Serialize + DeserializeOwned>(released: &str, value: &T) {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+    let read = decode::<T>(&BASE64_STANDARD.decode(released).unwrap());
+    assert_eq!(read.map(|read| BASE64_STANDARD.encode(encode(&read))), Ok(BASE64_STANDARD.encode(encode(value))));
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use aws_sdk_kinesis::types::{ShardIteratorType, StartingPosition};
 use bytes::Bytes;
 
 use crate::Options;
@@ -10,8 +11,9 @@ use crate::measure::*;
 use crate::support::Node;
 use crate::support::batches::batch;
 use crate::support::kafka::Kafka;
+use crate::support::kinesis::{arn, shard_id};
 
-const LIKE_AWS: &str = "fsync: false\nrehearsal: {aws_limits: true, faults: {latency_ms: 20}}";
+pub const LIKE_AWS: &str = "fsync: false\nrehearsal: {aws_limits: true, faults: {latency_ms: 20}}";
 const UNLIMITED: &str = "fsync: false";
 
 /// Long enough that the second of burst that a shard starts with counts for little.
@@ -29,7 +31,7 @@ pub fn run(options: &Options) {
             produce(target, topic, &spread(shards, 1), &batch, units, time).to_string()
         })
     };
-    for shards in [1, 64] {
+    for shards in [1, 8, 64] {
         let name = format!("AWS's limits, {shards} shard(s), 1 KiB records, MB/s");
         row(&name, &|| rate(LIKE_AWS, "kpl", shards, kibibytes(64), megabytes(&kibibytes(64)), LIMITED_RUN_TIME));
     }
@@ -43,6 +45,10 @@ pub fn run(options: &Options) {
             format!("{p50:.1} / {p99:.1}")
         });
     }
+    row("AWS's limits, a bare SDK puts a record and receives it by fan-out, p50 / p99 in ms", &|| {
+        let [p50, p99] = bare_round_trip(&Node::start(LIKE_AWS)).map(|time| time.as_secs_f64() * 1e3);
+        format!("{p50:.1} / {p99:.1}")
+    });
     for format in ["kafka", "kpl", "plain"] {
         let name = format!("No limits, 8 shards, `{format}`, MB/s");
         row(&name, &|| rate(UNLIMITED, format, 8, kibibytes(256), megabytes(&kibibytes(256)), RUN_TIME));
@@ -73,4 +79,23 @@ fn acknowledgement(target: Target, topic: &str) -> [Duration; 2] {
         sent.elapsed()
     };
     percentiles(std::iter::repeat_with(sample).take_while(|_| began.elapsed() < LIMITED_RUN_TIME / 2).collect())
+}
+
+#[tokio::main]
+async fn bare_round_trip(aws: &Node) -> [Duration; 2] {
+    aws.kinesis().create("s", 1);
+    let client = aws.kinesis().sdk();
+    let registered = client.register_stream_consumer().stream_arn(arn("s")).consumer_name("c").send().await.unwrap();
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    let request =
+        client.subscribe_to_shard().consumer_arn(registered.consumer().unwrap().consumer_arn()).shard_id(shard_id(0));
+    let latest = StartingPosition::builder().r#type(ShardIteratorType::Latest).build().unwrap();
+    let (mut events, mut samples) = (request.starting_position(latest).send().await.unwrap().event_stream, Vec::new());
+    for _ in 0..100 {
+        let sent = Instant::now();
+        client.put_record().stream_name("s").partition_key("k").data(b"value".to_vec().into()).send().await.unwrap();
+        while events.recv().await.unwrap().unwrap().as_subscribe_to_shard_event().unwrap().records.is_empty() {}
+        samples.push(sent.elapsed());
+    }
+    percentiles(samples)
 }

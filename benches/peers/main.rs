@@ -1,8 +1,13 @@
 //! shardgate beside Apache Kafka and ferrokinesis, under the same prebuilt requests, with every reply checked.
 //!
-//! `cargo bench -- [kafka] [kinesis] [gateway] [footprint] [scrape] [alone] [WORD]...` picks the tables. `alone`
-//! leaves out the peers, and other words keep only the rows that contain them. It needs Linux, for `/proc`.
+//! `cargo bench -- [TABLE]... [alone] [WORD]...` picks among [`TABLES`]. `alone` leaves out the peers, and other words
+//! keep only the rows that contain them. It needs Linux, for `/proc`.
 
+mod aws_calls;
+mod bare;
+mod clients;
+mod copying;
+mod features;
 mod footprint;
 mod gateway;
 mod kafka_load;
@@ -16,10 +21,14 @@ mod support;
 
 type Table = (&'static str, fn(&Options));
 
-const TABLES: [Table; 5] = [
+const TABLES: [Table; 9] = [
     ("kafka", kafka_load::run),
     ("kinesis", kinesis_load::run),
+    ("bare", bare::run),
+    ("features", features::run),
     ("gateway", gateway::run),
+    ("calls", aws_calls::run),
+    ("copying", copying::run),
     ("footprint", footprint::run),
     ("scrape", scrape::run),
 ];

@@ -11,6 +11,8 @@ use futures_util::future::join_all;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
+use crate::support::node::http;
+
 pub const RUN_TIME: Duration = Duration::from_secs(2);
 /// A run also ends after sending this much, so that it measures the server and not the disk's write-back.
 pub const RUN_BYTES: usize = 2 << 30;
@@ -110,4 +112,39 @@ pub fn random_bytes(length: usize) -> Vec<u8> {
 
 pub fn heading(title: &str, columns: &[&str]) {
     println!("\n{title}\n\n| {} |\n|{}", columns.join(" | "), "---|".repeat(columns.len()));
+}
+
+/// How long something took, and how much of a server's CPU time.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cost {
+    pub time: Duration,
+    pub cpu: Duration,
+}
+
+impl std::fmt::Display for Cost {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            f,
+            "{:.*} ({})",
+            usize::from(self.time.as_millis() < 10),
+            self.time.as_secs_f64() * 1e3,
+            self.cpu.as_millis()
+        )
+    }
+}
+
+pub fn cost_of(pid: u32, work: impl FnOnce()) -> Cost {
+    let (cpu_before, began) = (cpu_time(pid), Instant::now());
+    work();
+    Cost { time: began.elapsed(), cpu: cpu_time(pid) - cpu_before }
+}
+
+/// The sum of the series that begin with `prefix`, if there are any.
+pub fn metric(address: SocketAddr, prefix: &str) -> Option<f64> {
+    let text = String::from_utf8(http(address, "GET /metrics", &[], &[]).1).unwrap();
+    let values = text
+        .lines()
+        .filter(|line| line.starts_with(prefix))
+        .map(|line| line.rsplit_once(' ').unwrap().1.parse::<f64>().unwrap());
+    values.reduce(|a, b| a + b)
 }

@@ -16,25 +16,40 @@ pub struct Peer {
     _folder: TempDir,
 }
 
-fn script(name: &str) -> Command {
+pub fn script(name: &str) -> Command {
     Command::new(format!("{}/scripts/{name}", env!("CARGO_MANIFEST_DIR")))
 }
 
-fn free_address() -> SocketAddr {
+pub fn free_address() -> SocketAddr {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap()
 }
 
 impl Peer {
     /// Also returns the time to its first Metadata reply, which includes formatting its folder.
     pub fn apache_kafka(flushes: bool) -> (Self, Duration) {
+        Self::apache_kafka_with(|_| Vec::from_iter(flushes.then(|| "log.flush.interval.messages=1".into())))
+    }
+
+    /// `settings` is given the usual listeners.
+    pub fn apache_kafka_with(settings: impl FnOnce(&str) -> Vec<String>) -> (Self, Duration) {
         assert!(script("peer").args(["install", "kafka"]).status().unwrap().success());
-        let (address, folder, began) = (free_address(), tempfile::tempdir().unwrap(), Instant::now());
+        let (address, controller, folder, began) =
+            (free_address(), free_address(), tempfile::tempdir().unwrap(), Instant::now());
         let mut command = script("peer");
-        command.args(["kafka", &address.port().to_string(), &free_address().port().to_string()]).arg(folder.path());
-        command.arg("log.segment.delete.delay.ms=0").args(flushes.then_some("log.flush.interval.messages=1"));
+        command.args(["kafka", &address.port().to_string(), &controller.port().to_string()]).arg(folder.path());
+        command
+            .arg("log.segment.delete.delay.ms=0")
+            .args(settings(&format!("PLAINTEXT://{address},CONTROLLER://{controller}")));
         let peer = Self::start(command, address, folder);
         wait_until("a broker", || !Kafka::connect(address).call(&MetadataRequest::default(), 12).brokers.is_empty());
         (peer, began.elapsed())
+    }
+
+    pub fn dynalite() -> Self {
+        assert!(script("peer").args(["install", "dynalite"]).status().unwrap().success());
+        let (address, mut command) = (free_address(), script("peer"));
+        command.args(["dynalite", &address.port().to_string()]);
+        Self::start(command, address, tempfile::tempdir().unwrap())
     }
 
     pub fn ferrokinesis() -> Self {

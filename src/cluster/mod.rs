@@ -25,6 +25,7 @@ use crate::coalesced::Coalesced;
 use crate::error::{Error, Result};
 use crate::state::{Key, State};
 use crate::trouble::Trouble;
+use crate::types::Timestamp;
 
 pub struct Cluster {
     me: Member,
@@ -133,9 +134,11 @@ impl Cluster {
     }
 
     /// An epoch above those of the slot's earlier holders, and below those of its later ones.
-    pub async fn take_epoch(&self, state: &State, slot: Slot, tenure: Tenure) -> Result<Epoch> {
+    ///
+    /// It is never below `now`, so a table that is restored from a backup does not hand out old epochs again.
+    pub async fn take_epoch(&self, state: &State, slot: Slot, tenure: Tenure, now: Timestamp) -> Result<Epoch> {
         let (view, key) = (self.view().number, Key::new("cluster", "epoch"));
-        let next = state.update(&key, |last: Option<u64>| Ok(last.unwrap_or(0) + 1));
+        let next = state.update(&key, |last: Option<u64>| Ok((last.unwrap_or(0) + 1).max(now.0 as u64)));
         let number = self.epochs.fresh(next).await?;
         self.confirm(slot, tenure).await.map(|()| Epoch { number, view })
     }

@@ -131,6 +131,13 @@ mod tests {
     }
 
     #[test]
+    fn a_view_and_the_slots_are_as_format_2_has_them() {
+        let view = View { number: 3, members: [(NodeId(1), member(9))].into(), leases: vec![(NodeId(1), Tenure(2))] };
+        crate::stored::assert_released("", &view);
+        assert_eq!(Slot::of("123456789"), Slot(0x83));
+    }
+
+    #[test]
     fn leases_stay_even_and_a_tenure_changes_exactly_when_the_process_does() {
         let (mut view, mut random) = (View::default(), fastrand::Rng::with_seed(1));
         for run in 0..300 {

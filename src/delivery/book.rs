@@ -64,3 +64,19 @@ impl Book {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::types::{Offset, PartitionId};
+
+    #[test]
+    fn progress_is_read_as_format_2_saved_it() {
+        let at = |offset| Offsets::from([(PartitionId(1), Offset(offset))]);
+        let intent = Some(Intent { id: uuid::Uuid::from_u128(8), until: at(5), names: vec!["a/b".into()] });
+        crate::stored::assert_released(
+            "",
+            &Progress { topic: TopicId(uuid::Uuid::from_u128(7)), offsets: at(2), intent },
+        );
+    }
+}

@@ -1,8 +1,11 @@
 //! JSON to Parquet or ORC. No I/O and no clock.
 
+use std::ops::Range;
 use std::sync::Arc;
 
+use arrow::array::AsArray;
 use arrow::array::RecordBatch;
+use arrow::datatypes::TimestampMillisecondType;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use arrow::json::ReaderBuilder;
@@ -15,6 +18,9 @@ use crate::error::{Error, Result};
 
 const BATCH_ROWS: usize = 2048;
 const BATCH_BYTES: usize = 1 << 20;
+/// The years 1 to 9999, and those that fit in 64 bits of nanoseconds.
+const PARQUET_TIMES: Range<i64> = -62_135_596_800_000..253_402_300_800_000;
+const ORC_TIMES: Range<i64> = -9_214_560_000_000..9_214_646_400_000;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Conversion {
@@ -127,6 +133,18 @@ impl Conversion {
             }
         }
         batches.extend(decoder.flush()?);
-        Ok(batches)
+        batches.iter().try_for_each(|batch| self.check_times(batch)).map(|()| batches)
+    }
+
+    /// One time that readers cannot take would spoil the whole file for them.
+    fn check_times(&self, batch: &RecordBatch) -> Result<(), ArrowError> {
+        let readable = if self.format == Columnar::Orc { ORC_TIMES } else { PARQUET_TIMES };
+        for (field, column) in self.schema.fields().iter().zip(batch.columns()) {
+            let times = column.as_primitive_opt::<TimestampMillisecondType>();
+            if times.is_some_and(|times| times.iter().flatten().any(|time| !readable.contains(&time))) {
+                return Err(ArrowError::JsonError(format!("the time in '{}' is out of range", field.name())));
+            }
+        }
+        Ok(())
     }
 }

@@ -149,3 +149,25 @@ impl Pen {
 fn unreadable(cause: impl ToString) -> ClientError {
     ClientError::Refused { code: Code::InvalidRecord, subject: format!("topic '{TOPIC}'"), detail: cause.to_string() }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_is_read_as_format_2_wrote_it() {
+        let subject =
+            Subject { origin: Origin::of("cluster"), topic: "t".into(), target_id: Uuid::from_u128(1), partition: 2 };
+        let page = Page {
+            source: vec![(3, Offset(4))],
+            target: vec![(5, Offset(6))],
+            copied: 7,
+            source_next: Offset(8),
+            target_next: Offset(9),
+        };
+        stored::assert_released(
+            "",
+            &Entry { subject, source_id: Uuid::from_u128(10), upstream: [Origin(11)].into(), page },
+        );
+    }
+}

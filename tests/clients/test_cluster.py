@@ -214,6 +214,23 @@ def test_a_delivery_moves_with_its_lease(processes, emulators, rehearsal, tmp_pa
     assert sorted(lines(tmp_path / "o")) == sorted(load.acknowledged)
 
 
+def test_a_table_that_is_restored_keeps_offsets_and_takes_new_writes(gateway, stream, emulators):
+    server = gateway({"topic": "t", "stream": stream.name, "partitions": 1}).start()
+    dynamodb, table = emulators.dynamodb, {"TableName": server.config["backend"]["state"]["table"]}
+    server.write("t", numbered(0, 2))
+    server.stop()
+    backup = dynamodb.scan(**table)["Items"]
+    for first in (2, 4, 6):
+        server.start().write("t", numbered(first, first + 2))
+        server.stop()
+    for item in dynamodb.scan(**table)["Items"]:
+        dynamodb.delete_item(**table, Key={name: item[name] for name in ("pk", "sk")})
+    for item in backup:
+        dynamodb.put_item(**table, Item=item)
+    assert server.start().write("t", numbered(8, 10)) == [8, 9]
+    assert values_of(server.read_all("t")) == numbered(0, 10)
+
+
 def test_a_stream_is_created_with_its_kms_key(gateway, stream):
     mapping = {"topic": "t", "stream": stream.name, "partitions": 1, "kms_key": "alias/orders"}
     gateway(mapping).start().write("t", numbered(0, 1))

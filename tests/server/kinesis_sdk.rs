@@ -1,21 +1,12 @@
 //! The Rust SDK against the Kinesis API, with only its endpoint changed.
 
 use aws_sdk_kinesis::Client;
-use aws_sdk_kinesis::config::{BehaviorVersion, Credentials, Region};
 use aws_sdk_kinesis::operation::subscribe_to_shard::SubscribeToShardOutput;
 use aws_sdk_kinesis::primitives::Blob;
 use aws_sdk_kinesis::types::{ShardIteratorType, StartingPosition, SubscribeToShardEvent};
 
 use crate::support::kinesis::shard_id;
 use crate::support::{DEADLINE, Node};
-
-fn client(node: &Node) -> Client {
-    let config = (aws_sdk_kinesis::Config::builder().behavior_version(BehaviorVersion::latest()))
-        .credentials_provider(Credentials::new("test", "test", None, None, "test"))
-        .region(Region::new("eu-north-1"))
-        .endpoint_url(format!("http://{}", node.kinesis_address.unwrap()));
-    Client::from_conf(config.build())
-}
 
 /// A stream "s" of one shard, and its ARN.
 async fn create(client: &Client) -> String {
@@ -39,7 +30,7 @@ async fn next(subscription: &mut SubscribeToShardOutput) -> Option<SubscribeToSh
 #[tokio::test]
 async fn a_stream_works_by_its_arn_alone_in_any_region() {
     let node = Node::start("");
-    let client = client(&node);
+    let client = node.kinesis().sdk();
     let arn = create(&client).await;
     assert_eq!(arn, "arn:aws:kinesis:eu-north-1:000000000000:stream/s");
     let bytes: Vec<u8> = (0..=255).collect();
@@ -60,7 +51,7 @@ async fn a_stream_works_by_its_arn_alone_in_any_region() {
 #[tokio::test]
 async fn a_subscription_resumes_is_taken_over_runs_out_and_ends_with_the_shard() {
     let node = Node::rehearsal("");
-    let client = client(&node);
+    let client = node.kinesis().sdk();
     let registered =
         client.register_stream_consumer().stream_arn(create(&client).await).consumer_name("c").send().await.unwrap();
     let subscribe = async |kind, number: Option<&str>| {

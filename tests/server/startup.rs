@@ -8,11 +8,12 @@ use kafka_protocol::messages::MetadataRequest;
 use serde_json::json;
 use shardgate::config::{BackendConfig, Config};
 
-use crate::support::batches::batch;
+use crate::support::batches::{batch, text};
 use crate::support::kafka::Kafka;
-use crate::support::kinesis::{data_of, texts};
+use crate::support::kinesis::{data_of, headers, texts};
 use crate::support::node::{command, gateway_config, http};
-use crate::support::{Node, wait_until};
+use crate::support::transactions::{committed_records, committed_values};
+use crate::support::{Node, eventually, wait_until};
 
 /// What the binary says when it refuses to start.
 fn refusal(folder: &Path, arguments: &[&str]) -> String {
@@ -29,6 +30,12 @@ fn copy_folder(from: &Path, to: &Path) {
             false => drop(fs::copy(entry.path(), to.join(entry.file_name())).unwrap()),
         }
     }
+}
+
+fn start_on(stored: &str, config: &str) -> Node {
+    let folder = tempfile::tempdir().unwrap();
+    copy_folder(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/server").join(stored), &folder.path().join("data"));
+    Node::start_in(folder, config)
 }
 
 #[test]
@@ -134,9 +141,7 @@ fn every_example_mapping_starts_and_takes_a_write() {
 /// The folder was left by a killed process, so it has a checkpoint and a journal.
 #[test]
 fn a_data_folder_of_format_1_opens_whole() {
-    let folder = tempfile::tempdir().unwrap();
-    copy_folder(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/server/format-1"), &folder.path().join("data"));
-    let node = Node::start_in(folder, "");
+    let node = start_on("format-1", "");
     let (mut kafka, kinesis) = (node.kafka(), node.kinesis());
     assert_eq!(
         [kafka.values("orders", 0), kafka.values("orders", 1)],
@@ -149,4 +154,29 @@ fn a_data_folder_of_format_1_opens_whole() {
         (vec!["k1".into(), "n0".into()], &b"\xf3\x89\x9a\xc2"[..])
     );
     assert_eq!(kinesis.on("orders", "ListTagsForStream", json!({}))["Tags"], json!([{"Key": "team", "Value": "a"}]));
+}
+
+/// The same, with a transaction that was left open.
+#[test]
+fn a_data_folder_of_format_2_opens_whole() {
+    let node = start_on("format-2", "deliveries: [{name: d, topic: orders, to: out, buffer: {seconds: 0}}]");
+    let mut kafka = node.kafka();
+    let table = committed_records(&mut kafka, "table", 0, 0);
+    let table: Vec<_> =
+        table.iter().map(|record| format!("{} {}={}", record.offset, text(&record.key), text(&record.value))).collect();
+    assert_eq!(table, ["1 b=1", "2 a=2", "3 c=1"]);
+    assert_eq!((kafka.committed("readers", "orders", 0), kafka.metadata("firehose.hose", false).error_code), (3, 0));
+
+    kafka.produce("orders", 0, batch(["new"])).unwrap();
+    wait_until("the open transaction's timeout", || committed_values(&node, "orders", 0) == ["committed", "new"]);
+    let mut path = node.folder.path().join("out");
+    while path.is_dir() || !path.exists() {
+        path = eventually("an object", || {
+            path.read_dir().ok()?.map(|entry| entry.unwrap().path()).find(|path| !path.to_string_lossy().contains('#'))
+        });
+    }
+    assert_eq!(fs::read_to_string(path).unwrap(), "new");
+    let mut headers = headers("", "json");
+    headers[0] = "X-Amz-Target: Firehose_20150804.DescribeDeliveryStream".into();
+    assert_eq!(http(node.kinesis().0, "POST /", &headers, br#"{"DeliveryStreamName": "hose"}"#).0, 200);
 }

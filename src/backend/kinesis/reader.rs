@@ -65,7 +65,12 @@ pub async fn run(topic: &Arc<KinesisTopic>, shard: &Arc<Shard>, tenure: Tenure) 
 
 impl<'a> Reader<'a> {
     async fn follow(topic: &'a Arc<KinesisTopic>, shard: &'a Arc<Shard>, tenure: Tenure) -> Result<()> {
-        let epoch = topic.shared.cluster.take_epoch(&topic.shared.state, topic.slot(shard.id()), tenure);
+        let epoch = topic.shared.cluster.take_epoch(
+            &topic.shared.state,
+            topic.slot(shard.id()),
+            tenure,
+            topic.shared.clock.now(),
+        );
         topic.verify_stream().await?;
         let (epoch, newest) = try_join(epoch, shard.marks.newest()).await?;
         topic.refresh().await?;

@@ -1,4 +1,4 @@
-//! Bytes that format 1 wrote to streams and state tables. They must stay readable, so never regenerate them.
+//! Bytes that formats 1 and 2 wrote to streams and state tables. They must stay readable, so never regenerate them.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,8 +11,12 @@ use super::numbering::{Numbered, Position, Routes, ShardState};
 use super::record::{Binding, Creation, Plan, SavedShard, TopicRecord};
 use crate::aws::kinesis::{Identity, ShardRecord};
 use crate::batch::testing::values;
+use crate::batch::{Batch, Decision};
+use crate::format::*;
 use crate::layout::{HashRange, Layout};
+use crate::sequencer::Aborted;
 use crate::stored;
+use crate::types::{Offset, PartitionId};
 use crate::types::{SequenceNumber, ShardId, Timestamp, TopicId};
 
 const TOPIC: TopicId = TopicId(uuid::Uuid::from_u128(7));
@@ -80,4 +84,23 @@ fn envelopes_are_numbered_as_they_were() {
 fn topics_and_shards_are_read_as_they_were_saved() {
     assert_eq!([PLANNED, BOUND].map(|saved| stored::decode::<TopicRecord>(&bytes(saved)).unwrap()), topic_records());
     assert_eq!(stored::decode(&bytes(SHARD)), Ok(SavedShard::new(ShardId::default(), HashRange::ALL, &layout())));
+}
+
+#[test]
+fn markers_and_aborts_of_format_2_are_read_as_they_were() {
+    let address =
+        Address { topic: TOPIC, partition: PartitionId(0), anchor: layout().partitions().next().unwrap().1.anchor };
+    for (packing, counter) in [(Packing::Kpl, 1), (Packing::Kafka, 2)] {
+        let marker = Batch::marker(5, 0, Decision::Abort, Timestamp(1)).validate(1000).unwrap();
+        println!(
+            "MARKER {}",
+            BASE64_STANDARD.encode(packing.encode(
+                address,
+                PutId { epoch: 1, counter },
+                &packing.split(&marker, 1 << 20).unwrap()
+            ))
+        );
+    }
+    let aborted = Aborted { producer: 1, first: Offset(2), marker: Offset(3), stable: Offset(4) };
+    stored::assert_released("", &(PartitionId(5), vec![aborted]));
 }

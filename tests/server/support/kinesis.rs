@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use aws_sdk_kinesis::config::{BehaviorVersion, Credentials, Region};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
@@ -53,6 +54,14 @@ pub fn headers(action: &str, encoding: &str) -> [String; 4] {
 }
 
 impl Kinesis {
+    pub fn sdk(&self) -> aws_sdk_kinesis::Client {
+        let config = (aws_sdk_kinesis::Config::builder().behavior_version(BehaviorVersion::latest()))
+            .credentials_provider(Credentials::new("test", "test", None, None, "test"))
+            .region(Region::new("eu-north-1"))
+            .endpoint_url(format!("http://{}", self.0));
+        aws_sdk_kinesis::Client::from_conf(config.build())
+    }
+
     pub fn send(&self, action: &str, encoding: &str, body: &[u8]) -> (u16, Vec<u8>) {
         http(self.0, "POST /", &headers(action, encoding), body)
     }
