@@ -102,6 +102,13 @@ impl Objects {
         get.await.map_err(|error| failure(&self.location, &error))
     }
 
+    pub async fn exists(&self, name: &str) -> Result<bool> {
+        match self.store.head(&path_of(name)?).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(false),
+            found => found.map(|_| true).map_err(|error| failure(&self.location, &error)),
+        }
+    }
+
     /// Deleting an absent object succeeds.
     pub async fn delete(&self, name: &str) -> Result<()> {
         match self.store.delete(&path_of(name)?).await {

@@ -19,7 +19,7 @@ use crate::cluster::network::Network;
 use crate::cluster::{Cluster, Member};
 use crate::config::{BackendConfig, Config, DEFAULT_KINESIS_PORT, KafkaListener, KinesisConfig, StateConfig, loopback};
 use crate::delivery::DeliveriesConfig;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::folder::DataFolder;
 use crate::http::Site;
 use crate::lag::Lag;
@@ -285,12 +285,7 @@ pub async fn kcl_applications(config: &Config) -> Result<Vec<Arc<Application>>> 
 
 async fn bind_kinesis(config: &Config) -> Result<Option<Listener>> {
     if config.backend != BackendConfig::Local {
-        return match config.rehearsal.is_some() {
-            true => Err(Error::InvalidSetting(
-                "a rehearsal concerns the Kinesis API, which only the local backend serves".into(),
-            )),
-            false => Ok(None),
-        };
+        return config.check_rehearsal().map(|()| None);
     }
     let bound =
         Listener::bind(config.kinesis.as_ref().unwrap_or(&loopback(DEFAULT_KINESIS_PORT)), config.may_be_public())

@@ -2,8 +2,8 @@
 //!
 //! A refusal for any other cause than access counts as the permission being there.
 
-use aws_config::SdkConfig;
 use aws_config::retry::RetryConfig;
+use aws_config::{Region, SdkConfig};
 use aws_sdk_dynamodb::types::AttributeValue;
 use aws_sdk_kinesis::primitives::Blob;
 use aws_sdk_kinesis::types::{EncryptionType, PutRecordsRequestEntry, ShardIteratorType, StartingPosition};
@@ -100,9 +100,11 @@ impl Probes {
         })
     }
 
-    pub async fn table(&self, action: &str, name: &str, endpoint: Option<&str>) -> Verdict {
+    pub async fn table(&self, action: &str, name: &str, region: Option<&str>, endpoint: Option<&str>) -> Verdict {
+        let region = region.map(|region| Region::new(region.to_owned())).or(self.config.region().cloned());
+        let config = self.config.to_builder().region(region).build();
         let (client, text) =
-            (Table::new(&self.config, name, endpoint).client, || AttributeValue::S("shardgate-check".into()));
+            (Table::new(&config, name, endpoint).client, || AttributeValue::S("shardgate-check".into()));
         let key = || Some(["pk", "sk"].map(|name| (name.into(), text())).into());
         macro_rules! send {
             ($request:expr) => {
@@ -133,6 +135,7 @@ fn verdict(outcome: Result<(), AwsError>) -> Verdict {
     match outcome {
         Err(AwsError { kind: Kind::Denied, message }) => Verdict::Denied(message),
         Err(AwsError { kind: Kind::Unknown, .. }) => Verdict::Untested,
+        Err(error) if error.is_rate_limit() => Verdict::Untested,
         _ => Verdict::Allowed,
     }
 }

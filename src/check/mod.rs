@@ -71,6 +71,7 @@ pub async fn check(config: &Config) -> Report {
     report.note(config.access.check(), |()| {
         (!config.access.users.is_empty()).then(|| "every password can be read".into())
     });
+    report.note(config.check_rehearsal(), |()| None);
     let addresses = config.kafka.iter().map(|listener| &listener.address).chain(&config.kinesis).chain([&config.http]);
     for address in addresses {
         report.note(Listener::resolve(address, config.may_be_public()).await, |_| None);
@@ -238,7 +239,7 @@ impl Inspection<'_> {
                             probes.stream(action, &example, self.arns.get(name).map(String::as_str)).await,
                         )
                     }
-                    Target::Table(name) => {
+                    Target::Table(name, region) => {
                         let own = self
                             .config
                             .kcl
@@ -247,7 +248,7 @@ impl Inspection<'_> {
                             .and_then(|kcl| kcl.endpoint.as_deref());
                         (
                             format!("table '{name}'"),
-                            probes.table(action, name, own.or(self.backend.state.endpoint())).await,
+                            probes.table(action, name, region.as_deref(), own.or(self.backend.state.endpoint())).await,
                         )
                     }
                     // Listing is tried when the store is opened.

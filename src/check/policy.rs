@@ -14,7 +14,8 @@ pub enum Target {
     Account,
     /// The name may hold `*`.
     Stream(String),
-    Table(String),
+    /// With its region, if that is not the backend's.
+    Table(String, Option<String>),
     Bucket(String),
     /// A bucket and a prefix.
     Objects(String, String),
@@ -67,10 +68,10 @@ pub fn of_the_rest(config: &Config, backend: &KinesisConfig, has_table: bool) ->
         need(Target::Account, &["kinesis:ListStreams"]);
     }
     if let StateConfig::DynamoDb { table, .. } = &backend.state {
-        need(Target::Table(table.clone()), &STATE);
-        need(Target::Table(table.clone()), if has_table { &[] } else { &["dynamodb:CreateTable"] });
+        need(Target::Table(table.clone(), None), &STATE);
+        need(Target::Table(table.clone(), None), if has_table { &[] } else { &["dynamodb:CreateTable"] });
     }
-    config.kcl.iter().for_each(|kcl| need(Target::Table(kcl.table.clone()), &["dynamodb:Scan"]));
+    config.kcl.iter().for_each(|kcl| need(Target::Table(kcl.table.clone(), kcl.region.clone()), &["dynamodb:Scan"]));
     for objects in config.object_stores() {
         if let Location::S3 { bucket, prefix } = &objects.location {
             need(Target::Bucket(bucket.clone()), &["s3:ListBucket"]);
@@ -90,7 +91,9 @@ pub fn document(needs: &Needs, region: &str, account: &str, kms_keys: &BTreeSet<
         let arn = match target {
             Target::Account => "*".into(),
             Target::Stream(name) => format!("arn:{partition}:kinesis:{region}:{account}:stream/{name}"),
-            Target::Table(name) => format!("arn:{partition}:dynamodb:{region}:{account}:table/{name}"),
+            Target::Table(name, own) => {
+                format!("arn:{partition}:dynamodb:{}:{account}:table/{name}", own.as_deref().unwrap_or(region))
+            }
             Target::Bucket(bucket) => format!("arn:{partition}:s3:::{bucket}"),
             Target::Objects(bucket, prefix) => {
                 format!("arn:{partition}:s3:::{}/*", [&**bucket, prefix].join("/").trim_end_matches('/'))

@@ -65,8 +65,10 @@ pub async fn main() -> ExitCode {
     // After a panic, a crash and its recovery are safer than going on with one task missing.
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
-        report(panic);
-        std::process::abort();
+        if !crate::blocking::is_contained() {
+            report(panic);
+            std::process::abort();
+        }
     }));
     let cli = Cli::parse();
     let filter = EnvFilter::try_from_env("SHARDGATE_LOG").unwrap_or_else(|_| DEFAULT_LOG.into());

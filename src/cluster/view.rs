@@ -133,7 +133,7 @@ mod tests {
     #[test]
     fn a_view_and_the_slots_are_as_format_2_has_them() {
         let view = View { number: 3, members: [(NodeId(1), member(9))].into(), leases: vec![(NodeId(1), Tenure(2))] };
-        crate::stored::assert_released("", &view);
+        crate::stored::assert_released("ApMDgQGUCaCQkqAAkZIBAj3rj5o=", &view);
         assert_eq!(Slot::of("123456789"), Slot(0x83));
     }
 

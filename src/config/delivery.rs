@@ -134,7 +134,7 @@ impl Delivery {
                 );
             }
         };
-        let spec = Spec { name, topic, start, work };
+        let spec = Spec { name, topic, start, is_created: false, work };
         spec.check().map(|()| spec)
     }
 

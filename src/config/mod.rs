@@ -157,6 +157,15 @@ impl Config {
         self.archive.iter().chain(self.deliveries.declared.iter().filter_map(Spec::objects))
     }
 
+    pub fn check_rehearsal(&self) -> Result<()> {
+        match self.rehearsal.is_some() && self.backend != BackendConfig::Local {
+            true => Err(Error::InvalidSetting(
+                "a rehearsal concerns the Kinesis API, which only the local backend serves".into(),
+            )),
+            false => Ok(()),
+        }
+    }
+
     /// Whether a listener may be beyond loopback.
     pub fn may_be_public(&self) -> bool {
         self.allow_anonymous || self.access.authenticates_all()

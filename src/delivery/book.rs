@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Spec;
 use crate::checkpoints::Offsets;
 use crate::error::Result;
 use crate::state::{Key, State, Version};
@@ -35,18 +36,19 @@ pub struct Book {
 }
 
 impl Book {
-    pub fn key(name: &str) -> Key {
-        Key::new(SPACE, name)
+    /// A delivery stream never takes the place of a delivery that is left out of the config for now.
+    pub fn key(spec: &Spec) -> Key {
+        Key::new(SPACE, if spec.is_created { format!("firehose/{}", spec.name) } else { spec.name.clone() })
     }
 
     /// Where there is no progress on this very topic, `begin` says where to start.
     pub async fn open(
         state: State,
-        name: &str,
+        spec: &Spec,
         topic: TopicId,
         begin: impl Future<Output = Result<Offsets>>,
     ) -> Result<Self> {
-        let (key, saved) = (Self::key(name), state.load::<Progress>(&Self::key(name)).await?);
+        let (key, saved) = (Self::key(spec), state.load::<Progress>(&Self::key(spec)).await?);
         let version = saved.as_ref().map(|item| item.version);
         let progress = match saved.map(|item| item.value) {
             Some(progress) if progress.topic == topic => return Ok(Self { state, key, version, progress }),
@@ -75,7 +77,7 @@ mod tests {
         let at = |offset| Offsets::from([(PartitionId(1), Offset(offset))]);
         let intent = Some(Intent { id: uuid::Uuid::from_u128(8), until: at(5), names: vec!["a/b".into()] });
         crate::stored::assert_released(
-            "",
+            "ApPEEAAAAAAAAAAAAAAAAAAAAAeBAQKTxBAAAAAAAAAAAAAAAAAAAAAIgQEFkaNhL2KeQGE0",
             &Progress { topic: TopicId(uuid::Uuid::from_u128(7)), offsets: at(2), intent },
         );
     }

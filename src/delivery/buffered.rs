@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::convert::Infallible;
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use futures_util::{StreamExt, stream};
 use tokio::time::Instant;
 use uuid::Uuid;
@@ -34,13 +35,27 @@ struct Driver<'a> {
     waiting: VecDeque<(Record, Option<Fate>)>,
 }
 
-pub async fn run(run: &Run, pipeline: &Pipeline, book: Book) -> Result<Infallible> {
+pub async fn run(run: &Run, pipeline: &Pipeline, mut book: Book) -> Result<Infallible> {
     let objects = run.persist(|| Objects::open(&pipeline.to, None)).await;
     run.note_success();
+    if let Some(Intent { until, names, .. }) = book.progress.intent.clone()
+        && run
+            .persist(|| try_join_all(names.iter().map(|name| objects.exists(name))))
+            .await
+            .into_iter()
+            .all(|exists| exists)
+    {
+        book.progress.offsets.extend(until);
+        book.progress.intent = None;
+        book.save().await?;
+        *run.place.lock() = Some((book.progress.topic, book.progress.offsets.clone()));
+    }
     let source = Source::whole(run, book.progress.topic, book.progress.offsets.clone());
     let mut driver = Driver { run, pipeline, objects, book, source, waiting: VecDeque::new() };
     loop {
-        let buffer = driver.fill().await?;
+        let (expired, buffer) = (run.expired.get(), driver.fill().await?);
+        // The objects of an earlier attempt may be all that is left of some records, so they stay.
+        driver.book.progress.intent.take_if(|_| run.expired.get() > expired);
         driver.flush(buffer).await?;
     }
 }

@@ -1,23 +1,27 @@
 //! JSON to Parquet or ORC. No I/O and no clock.
 
+use std::borrow::Cow;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use arrow::array::AsArray;
-use arrow::array::RecordBatch;
-use arrow::datatypes::TimestampMillisecondType;
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::array::{AsArray, RecordBatch};
+use arrow::compute::concat_batches;
+use arrow::datatypes::{Field, Schema, SchemaRef, TimestampMillisecondType};
 use arrow::error::ArrowError;
 use arrow::json::ReaderBuilder;
 use parquet::arrow::ArrowWriter;
 use parquet::file::properties::WriterProperties;
+use regex::bytes::{Captures, Regex};
 
 use super::record::{Cause, Failure, Record, runs};
 use super::schema::parse_type;
+use crate::blocking;
 use crate::error::{Error, Result};
 
 const BATCH_ROWS: usize = 2048;
 const BATCH_BYTES: usize = 1 << 20;
+/// As deep as serde_json reads.
+const MAX_DEPTH: usize = 127;
 /// The years 1 to 9999, and those that fit in 64 bits of nanoseconds.
 const PARQUET_TIMES: Range<i64> = -62_135_596_800_000..253_402_300_800_000;
 const ORC_TIMES: Range<i64> = -9_214_560_000_000..9_214_646_400_000;
@@ -48,12 +52,7 @@ impl Columnar {
 
 impl Conversion {
     pub fn new<'a>(format: Columnar, columns: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Self, String> {
-        let field = |(name, text)| match parse_type(text)? {
-            kind if format == Columnar::Orc && (kind.is_nested() || matches!(kind, DataType::Decimal128(..))) => {
-                Err(format!("column '{name}': only Parquet takes decimal, array, map and struct"))
-            }
-            kind => Ok(Field::new(name, kind, true)),
-        };
+        let field = |(name, text)| parse_type(text).map(|kind| Field::new(name, kind, true));
         let fields = columns.into_iter().map(field).collect::<Result<Vec<_>, String>>()?;
         if fields.is_empty() {
             return Err("a conversion needs at least one column".into());
@@ -83,19 +82,17 @@ impl Conversion {
         Ok(writer.into_inner()?)
     }
 
-    fn orc(&self, mut batches: impl Iterator<Item = RecordBatch>) -> Result<Vec<u8>, Failed> {
-        let mut file = Vec::new();
-        let mut writer = orc_rust::ArrowWriterBuilder::new(&mut file, self.schema.clone())
-            .with_compression(orc_rust::compression::CompressionType::Snappy)
-            .try_build()?;
-        batches.try_for_each(|batch| writer.write(&batch))?;
-        writer.close()?;
-        Ok(file)
+    fn orc(&self, batches: impl Iterator<Item = RecordBatch>) -> Result<Vec<u8>, Failed> {
+        let all = concat_batches(&self.schema, &Vec::from_iter(batches))?;
+        Ok(super::orc::write(all)?)
     }
 
     /// The decoder does not say which record it failed on, so that is found by halving.
     fn decode_sound(&self, records: &[Record], failures: &mut Vec<Failure>) -> Vec<RecordBatch> {
-        match (self.decode(records), records) {
+        // It panics on some numbers.
+        let decoded = blocking::contain(|| self.decode(records))
+            .unwrap_or_else(|| Err(ArrowError::JsonError("a value is out of range".into())));
+        match (decoded, records) {
             (Ok(batches), _) => batches,
             (Err(error), [record]) => {
                 failures.push(record.fail(Cause::new(
@@ -117,10 +114,8 @@ impl Conversion {
             ReaderBuilder::new(self.schema.clone()).with_coerce_primitive(true).with_batch_size(records.len().max(64));
         let (mut decoder, mut batches) = (builder.build_decoder()?, Vec::new());
         for record in records {
-            let mut rest = record.data.trim_ascii();
-            if !rest.starts_with(b"{") {
-                return Err(ArrowError::JsonError("the record is not a JSON object".into()));
-            }
+            let data = tame(record.data.trim_ascii()).map_err(ArrowError::JsonError)?;
+            let mut rest = &data[..];
             loop {
                 rest = &rest[decoder.decode(rest)?..];
                 if rest.is_empty() {
@@ -138,13 +133,37 @@ impl Conversion {
 
     /// One time that readers cannot take would spoil the whole file for them.
     fn check_times(&self, batch: &RecordBatch) -> Result<(), ArrowError> {
-        let readable = if self.format == Columnar::Orc { ORC_TIMES } else { PARQUET_TIMES };
+        let is_readable = |time: i64| match self.format {
+            Columnar::Parquet => PARQUET_TIMES.contains(&time),
+            // ORC rounds seconds towards 1970, and so cannot tell the second before it from the one after.
+            Columnar::Orc => ORC_TIMES.contains(&time) && !(-999..0).contains(&time),
+        };
         for (field, column) in self.schema.fields().iter().zip(batch.columns()) {
             let times = column.as_primitive_opt::<TimestampMillisecondType>();
-            if times.is_some_and(|times| times.iter().flatten().any(|time| !readable.contains(&time))) {
+            if times.is_some_and(|times| !times.iter().flatten().all(is_readable)) {
                 return Err(ArrowError::JsonError(format!("the time in '{}' is out of range", field.name())));
             }
         }
         Ok(())
     }
+}
+
+/// Keeps from arrow's decoder what it gets wrong: nesting that overflows its stack, and escaped surrogate pairs.
+fn tame(data: &[u8]) -> Result<Cow<'_, [u8]>, String> {
+    static ESCAPES: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?-u)\\\\|\\u[dD][89abAB]\w\w\\u[dD]\w\w\w").expect("it is valid"));
+    if !data.starts_with(b"{") {
+        return Err("the record is not a JSON object".into());
+    }
+    if data.iter().filter(|&&byte| byte == b'[' || byte == b'{').count() > MAX_DEPTH {
+        let mut values = serde_json::Deserializer::from_slice(data).into_iter::<serde_json::Value>();
+        values.try_for_each(|value| value.map(drop)).map_err(|error| error.to_string())?;
+    }
+    if !data.contains(&b'\\') {
+        return Ok(data.into());
+    }
+    Ok(ESCAPES.replace_all(data, |found: &Captures<'_>| {
+        let letter = serde_json::from_slice::<char>(&[b"\"", &found[0], b"\""].concat()).ok();
+        letter.filter(|&letter| letter != '\\').map_or(found[0].to_vec(), |letter| letter.to_string().into())
+    }))
 }

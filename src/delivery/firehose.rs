@@ -67,7 +67,13 @@ impl Allowance {
         self.add_processors(&mut pipeline, &destination["ProcessingConfiguration"])?;
 
         let name = required(request, "DeliveryStreamName")?.into();
-        let spec = Spec { name, topic: topic.into(), start: Start::Earliest, work: Work::Buffered(Box::new(pipeline)) };
+        let spec = Spec {
+            name,
+            topic: topic.into(),
+            start: Start::Earliest,
+            is_created: true,
+            work: Work::Buffered(Box::new(pipeline)),
+        };
         spec.check().map(|()| spec)
     }
 

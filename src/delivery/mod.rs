@@ -11,6 +11,7 @@ mod function;
 mod keys;
 mod leaders;
 mod naming;
+mod orc;
 mod post;
 mod record;
 mod render;
@@ -112,7 +113,8 @@ impl Deliveries {
 
     /// `prepare` makes the topic, once the name is known to be free.
     pub async fn create(&self, created: Created, prepare: impl Future<Output = Result<()>>) -> Result<()> {
-        let (name, _turn) = (self.translate(&created)?.name, self.turn.lock().await);
+        let (spec, _turn) = (self.translate(&created)?, self.turn.lock().await);
+        let name = spec.name.clone();
         if self.find(&name).is_some() || self.config.get().declared.iter().any(|spec| spec.name == name) {
             return Err(Error::TopicExists(firehose::own_topic(&name)));
         }
@@ -121,7 +123,7 @@ impl Deliveries {
         }
         let state = &self.holdings.of(&name)?.state;
         prepare.await?;
-        state.delete(&Book::key(&name), Expect::Anything).await?;
+        state.delete(&Book::key(&spec), Expect::Anything).await?;
         state.save(&Key::new(Self::SPACE, &name), &created, Expect::Absent).await?;
         self.created.lock().insert(name, Arc::new(created));
         self.supervise();
@@ -146,7 +148,14 @@ impl Deliveries {
                 Err(error) => self.trouble.report(&format!("delivery stream '{name}' is stopped"), &error),
             }
         }
-        wanted.extend(self.config.get().declared.iter().map(|spec| (spec.name.clone(), spec.clone())));
+        for spec in &self.config.get().declared {
+            match self.find(&spec.name) {
+                Some(_) => {
+                    tracing::error!("delivery '{}' is not run: a Firehose delivery stream has that name", spec.name)
+                }
+                None => _ = wanted.insert(spec.name.clone(), spec.clone()),
+            }
+        }
         running
             .extract_if(.., |name, run| wanted.get(name) != Some(&run.spec) || run.tasks.is_stopped())
             .for_each(|(_, run)| run.tasks.stop());

@@ -60,7 +60,14 @@ pub async fn send(request: RequestBuilder) -> Result<Answer> {
 impl Answer {
     /// Lambda, and its runtime emulator, answer 200 when the function has thrown.
     pub fn is_function_error(&self) -> bool {
-        self.has_error_header || self.body.get("errorMessage").is_some()
+        let is_of_error = |name: &String| {
+            ["errorMessage", "errorType", "stackTrace", "trace", "requestId", "cause"].contains(&&**name)
+        };
+        let says_why = ["errorMessage", "errorType"]
+            .iter()
+            .any(|name| self.body[name].as_str().is_some_and(|text| !text.is_empty()));
+        self.has_error_header
+            || says_why && self.body.as_object().is_some_and(|members| members.keys().all(is_of_error))
     }
 
     /// Whether the refusal is about what was sent, so that sending it again will not help.

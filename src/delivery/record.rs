@@ -6,7 +6,7 @@ use bytes::Bytes;
 use crate::types::{Offset, PartitionId, ShardId, Timestamp};
 
 /// What a record is taken to cost at least, so that a buffer of tiny ones is bounded too.
-const MIN_WEIGHT: usize = 64;
+const MIN_WEIGHT: usize = 128;
 /// There is one account, as on the Kinesis port.
 const ACCOUNT: &str = "000000000000";
 pub const REGION: &str = "us-east-1";

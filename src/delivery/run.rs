@@ -90,7 +90,7 @@ impl Run {
     }
 
     async fn follow(&self, state: &State) -> Result<Infallible> {
-        let Spec { name, topic, start, work } = &self.spec;
+        let Spec { topic, start, work, .. } = &self.spec;
         let topic = self
             .leaders
             .catalog
@@ -101,7 +101,7 @@ impl Run {
         let lookups: Vec<_> = topic.partition_ids().map(locate).collect();
         let book = Book::open(
             state.clone(),
-            name,
+            &self.spec,
             topic.id,
             stream::iter(lookups).buffer_unordered(CONCURRENT_LOOKUPS).try_collect(),
         )

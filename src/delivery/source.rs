@@ -79,7 +79,8 @@ impl<'a> Source<'a> {
                 weight += unpack(*partition, write, *reached..end, &mut records)?;
             }
             *reached = writes.front().map_or(*next, |write| write.offset).min(end);
-            if writes.is_empty() {
+            // The rest of a batch that `until` cuts is fetched again.
+            if writes.is_empty() || *reached >= end {
                 self.fetched.pop_front();
             }
         }

@@ -41,6 +41,8 @@ pub struct Spec {
     pub name: String,
     pub topic: String,
     pub start: Start,
+    /// Whether it was made through the Firehose API.
+    pub is_created: bool,
     pub work: Work,
 }
 

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use reqwest::{StatusCode, Url};
+use reqwest::Url;
 use serde_json::{Value, json};
 
-use super::post::{self, Answer};
+use super::post::{self};
 use super::record::{Cause, REGION, Record, delivery_arn, runs, stream_arn};
 use super::run::{Backoff, Run};
 use crate::error::Result;
@@ -31,35 +31,39 @@ pub async fn apply(run: &Run, url: &Url, records: &[Record]) -> Vec<Fate> {
     for batch in runs(records, BATCH_RECORDS, BATCH_BYTES) {
         let (mut pending, mut backoff) = (vec![batch], Backoff::new());
         while let Some(batch) = pending.pop() {
-            let answer = run.persist(|| reach(run, url, batch)).await;
-            if answer.status.is_success() && !answer.is_function_error() {
-                fates.extend(read_fates(&answer.body, batch));
-            } else if backoff.attempts < ATTEMPTS {
-                backoff.wait(run, &answer.error()).await;
-                pending.push(batch);
-            } else if batch.len() > 1 {
-                let (first, second) = batch.split_at(batch.len() / 2);
-                pending.extend([second, first]);
-            } else {
-                fates.push(Fate::Failed(Cause {
+            match run.persist(|| reach(run, url, batch)).await {
+                Ok(reply) => fates.extend(read_fates(&reply, batch)),
+                Err(error) if backoff.attempts < ATTEMPTS => {
+                    backoff.wait(run, &error).await;
+                    pending.push(batch);
+                }
+                Err(_) if batch.len() > 1 => {
+                    let (first, second) = batch.split_at(batch.len() / 2);
+                    pending.extend([second, first]);
+                }
+                Err(error) => fates.push(Fate::Failed(Cause {
                     attempts: ATTEMPTS,
-                    ..Cause::new(ERROR_TYPE, "Lambda.FunctionError", answer.error())
-                }));
+                    ..Cause::new(ERROR_TYPE, "Lambda.FunctionError", error)
+                })),
             }
         }
     }
     fates
 }
 
-/// An error means that the function is down, and says nothing about the records.
-async fn reach(run: &Run, url: &Url, records: &[Record]) -> Result<Answer> {
-    let answer = post::call_function(url, &event(run, records)).await?;
-    // Web frameworks answer 500 for an exception. The function is up if it can take an event with no records.
-    let is_up = answer.status.is_success()
-        || answer.blames_content()
-        || answer.status == StatusCode::INTERNAL_SERVER_ERROR
-            && post::call_function(url, &event(run, &[])).await?.status.is_success();
-    if is_up { Ok(answer) } else { Err(answer.error()) }
+/// The outer error means that the function is down, and the inner one that it has failed on these records.
+async fn reach(run: &Run, url: &Url, records: &[Record]) -> Result<Result<Value>> {
+    let error = match post::call_function(url, &event(run, records)).await {
+        Ok(answer) if answer.status.is_success() && !answer.is_function_error() => return Ok(Ok(answer.body)),
+        Ok(answer) if answer.status.is_success() || answer.blames_content() => return Ok(Err(answer.error())),
+        Ok(answer) if !matches!(answer.status.as_u16(), 500 | 502 | 504) => return Err(answer.error()),
+        outcome => outcome.map_or_else(|error| error, |answer| answer.error()),
+    };
+    // An exception can look like an outage. The function is up if it can take an event with no records.
+    match post::call_function(url, &event(run, &[])).await?.status.is_success() {
+        true => Ok(Err(error)),
+        false => Err(error),
+    }
 }
 
 fn id_of(record: &Record) -> String {

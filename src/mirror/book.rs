@@ -50,6 +50,8 @@ pub struct Translated {
     pub offset: Offset,
     /// No record that the group has read lies after the offset.
     pub is_exact: bool,
+    /// A record that it has not read has already left the target.
+    pub misses: bool,
 }
 
 impl Track {
@@ -143,13 +145,24 @@ impl Book {
     /// Takes in a batch of this mirror's that was found at the target.
     pub fn note_copy(&mut self, offset: Offset, first_sequence: i32, records: u32) {
         // Compaction may have removed batches before it.
-        let missed = (i64::from(first_sequence) - self.copied()) & i64::from(i32::MAX);
-        if missed < 1 << 30 {
+        if let Some(missed) = self.missed_before(first_sequence) {
             if missed > 0 {
                 self.target.push(Offset((offset.0 - missed).max(self.target_next.0)), missed);
             }
             self.target.push(offset, records.into());
         }
+    }
+
+    /// Takes in copies from `offset` on that have left the target, and that only its memory of the producer tells of.
+    pub fn note_expired_copies(&mut self, offset: Offset, next_sequence: i32) {
+        self.missed_before(next_sequence)
+            .filter(|&missed| missed > 0)
+            .inspect(|&missed| _ = self.target.push(offset, missed));
+    }
+
+    /// None if the book is past that sequence number.
+    fn missed_before(&self, sequence: i32) -> Option<Count> {
+        Some((i64::from(sequence) - self.copied()) & i64::from(i32::MAX)).filter(|&missed| missed < 1 << 30)
     }
 
     /// Drops what was planned and never arrived, and goes on after the last record that did.
@@ -177,9 +190,15 @@ impl Book {
         };
         let next_copy = if read < self.copied() { Some(self.target.offset_of(read)?) } else { None };
         let own = self.target.first_gap(first_unread_own.max(target_start))?;
-        let resume_at = next_copy.map_or(own, |copy| copy.min(own));
+        let resume_at = next_copy.map_or(own, |copy| copy.clamp(target_start, own));
+        let unread_own = returned.and_then(|_| self.target.first_gap(first_unread_own));
+        let misses = next_copy.into_iter().chain(unread_own).any(|unread| unread < target_start);
         let last_read = (read > 0).then(|| self.target.offset_of(read - 1)).flatten().max(last_read_own);
-        Some(Translated { offset: resume_at, is_exact: last_read < Some(resume_at) && offset <= self.copied_up_to() })
+        Some(Translated {
+            offset: resume_at,
+            is_exact: last_read < Some(resume_at) && offset <= self.copied_up_to(),
+            misses,
+        })
     }
 }
 

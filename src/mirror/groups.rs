@@ -28,6 +28,8 @@ pub enum Standing {
     AheadAtTarget,
     /// Started there now, it would get some records again. It would miss none.
     WouldRepeat,
+    /// Some records that it has not read have expired there.
+    WouldMiss,
     RunningAtTarget,
     /// The log says why.
     Unknown,
@@ -83,6 +85,7 @@ impl Mirror {
             let translated = self.translate(topic, lane, *offset, start.unwrap_or_default()).await?;
             standing = standing.max(Some(match existing.get(key).map(|(there, _)| there.cmp(&translated.offset)) {
                 Some(Ordering::Greater) => Standing::AheadAtTarget,
+                _ if translated.misses => Standing::WouldMiss,
                 _ if translated.is_exact => Standing::Translated,
                 _ => Standing::WouldRepeat,
             }));
@@ -124,9 +127,11 @@ impl Mirror {
         };
         contents.catch_up(&self.to, is_wanted).await?;
         let then: Book = contents.books.into_values().next().map(|(book, _)| book).unwrap_or_default();
-        let translated = then
-            .translate(offset, returned, target_start)
-            .unwrap_or(Translated { offset: target_start, is_exact: false });
+        let translated = then.translate(offset, returned, target_start).unwrap_or(Translated {
+            offset: target_start,
+            is_exact: false,
+            misses: false,
+        });
         let mut far_back = self.far_back.lock();
         if far_back.len() >= MAX_REMEMBERED {
             far_back.clear();

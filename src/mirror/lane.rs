@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::book::{Book, Count};
+use super::book::{Book, Count, Page};
 use super::ledger::{Entry, Subject};
 use super::packing::Packer;
 use super::topic::Mirrored;
@@ -29,7 +29,8 @@ const FETCH_BYTES: i32 = 2 << 20;
 const FETCH_WAIT: Duration = Duration::from_millis(500);
 /// A broker remembers a producer's last five batches.
 const IN_FLIGHT: usize = 5;
-const SAVE_INTERVAL: Duration = Duration::from_secs(2);
+/// The ledger is read whole at each start, and the target from the last entry on.
+const SAVE_INTERVAL: Duration = Duration::from_secs(30);
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct Lane {
@@ -76,19 +77,22 @@ impl Lane {
         }
     }
 
+    pub fn entry(&self, topic: &Mirrored, page: Page) -> Entry {
+        Entry {
+            subject: self.subject.clone(),
+            source_id: topic.source_id,
+            upstream: topic.upstream.lock().clone(),
+            page,
+        }
+    }
+
     /// Writes down what the book has gained. With `must`, even if that is only a plan.
     pub async fn save(&self, mirror: &Mirror, topic: &Mirrored, must: bool) -> Result<()> {
         let mut saved = self.saved.lock().await;
         let page = self.book.lock().page(saved.0);
         let reached = (page.copied, page.source_next);
         if must || reached != *saved {
-            let entry = Entry {
-                subject: self.subject.clone(),
-                source_id: topic.source_id,
-                upstream: topic.upstream.lock().clone(),
-                page,
-            };
-            mirror.pen.write(&mirror.to, &entry).await?;
+            mirror.pen.write(&mirror.to, &self.entry(topic, page)).await?;
             *saved = reached;
             self.book.lock().forget_oldest(reached.0);
         }
@@ -98,6 +102,9 @@ impl Lane {
     async fn follow(&self, mirror: &Mirror, topic: &Mirrored, name: &str) -> Result<Infallible> {
         let (mut ends, mut is_planned) = (self.end.subscribe(), false);
         mirror.in_turn(self.recover(mirror, topic)).await?;
+        if self.remaining() == 0 {
+            self.trouble.clear(name);
+        }
         self.is_recovered.store(true, Ordering::Release);
         let mut saved_at = Instant::now();
         loop {
@@ -117,11 +124,17 @@ impl Lane {
 
     /// Looks through the target for the copies that the book does not have.
     async fn recover(&self, mirror: &Mirror, topic: &Mirrored) -> Result<()> {
-        let Subject { origin, topic: name, partition, .. } = &self.subject;
-        let (start, end) = (
-            mirror.to.offset(name, *partition, Position::Start).await?,
-            mirror.to.offset(name, *partition, Position::End).await?,
-        );
+        let Subject { origin, topic: name, partition, target_id } = &self.subject;
+        if mirror.to.topic(name).await?.is_none_or(|found| found.id != *target_id) {
+            return Err(ClientError::Lost("the topic has been deleted at the target".into()));
+        }
+        let start = mirror.to.offset(name, *partition, Position::Start).await?;
+        let unseen = Some(self.book.lock().target_next).filter(|&next| next < start);
+        let remembered = match unseen {
+            Some(_) => mirror.to.next_sequence(name, *partition, origin.0).await?,
+            None => None,
+        };
+        let end = mirror.to.offset(name, *partition, Position::End).await?;
         let is_new = {
             let book = self.book.lock();
             book.source.offset_of(0).is_none() && book.copied() == 0
@@ -131,7 +144,7 @@ impl Lane {
             if next >= end {
                 break;
             }
-            let fetched = mirror.to.fetch(name, *partition, next, FETCH_BYTES, FETCH_WAIT).await?;
+            let fetched = mirror.to.fetch_undecided(name, *partition, next, FETCH_BYTES).await?;
             let mut book = self.book.lock();
             for (offset, batch) in &fetched.batches {
                 match batch.producer().filter(|stamp| stamp.id == origin.0) {
@@ -146,6 +159,9 @@ impl Lane {
                 book.target_next = *offset + batch.span();
             }
             book.target_next = fetched.next;
+        }
+        if let Some((offset, next_sequence)) = unseen.zip(remembered).filter(|_| !is_new) {
+            self.book.lock().note_expired_copies(offset, next_sequence);
         }
         self.book.lock().resume();
         self.save(mirror, topic, false).await
@@ -186,7 +202,9 @@ impl Lane {
         let (mut connection, mut sent) = (mirror.to.connect(&route).await?, 0);
         for (answered, batch) in batches.iter().enumerate() {
             let exchange = async {
-                while let Some(next) = batches.get(sent).filter(|_| sent < answered + IN_FLIGHT) {
+                // A broker that does not know the producer would take the second batch after refusing the first.
+                let window = if answered == 0 { 1 } else { IN_FLIGHT };
+                while let Some(next) = batches.get(sent).filter(|_| sent < answered + window) {
                     connection
                         .send(&produce_request(name, *partition, next.bytes().clone(), REQUEST_TIMEOUT), PRODUCE)
                         .await?;

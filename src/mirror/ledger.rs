@@ -165,8 +165,9 @@ mod tests {
             source_next: Offset(8),
             target_next: Offset(9),
         };
+        let released = "ApSUz0AGstS5G1yeoXTEEAAAAAAAAAAAAAAAAAAAAAECxBAAAAAAAAAAAAAAAAAAAAAKkQuVkZIDBJGSBQYHCAniB7Q0";
         stored::assert_released(
-            "",
+            released,
             &Entry { subject, source_id: Uuid::from_u128(10), upstream: [Origin(11)].into(), page },
         );
     }

@@ -42,7 +42,7 @@ pub const REPLY_PATIENCE: Duration = Duration::from_secs(35);
 /// Each has one fetch in memory, so this bounds the mirror's.
 const CONCURRENT_LANES: usize = 32;
 const PASS_INTERVAL: Duration = Duration::from_secs(2);
-const START_PATIENCE: Duration = Duration::from_secs(10);
+const START_PATIENCE: Duration = Duration::from_secs(60);
 const SYNC_POLL: Duration = Duration::from_millis(20);
 
 pub type Pattern = WildMatchPattern<'*', '\0'>;
@@ -68,6 +68,7 @@ pub struct Mirror {
     /// Topics that cannot be copied, and why.
     obstacles: Mutex<BTreeMap<String, Arc<Trouble>>>,
     standings: Mutex<BTreeMap<String, Standing>>,
+    trouble: Trouble,
     group_trouble: Trouble,
     pace: Mutex<progress::Pace>,
     expired_offsets: Tally,
@@ -83,15 +84,27 @@ impl Mirror {
             return Err(Error::InvalidSetting(format!("both ends are the cluster '{source}'")));
         }
         let (origin, target) = (Origin::of(&source), Origin::of(&target));
+        let contents = tokio::sync::Mutex::new(Contents::default());
         let open_ledger = || async {
-            let mut contents = Contents::default();
             ledger::create(&to).await?;
             to.offset(ledger::TOPIC, 0, client::Position::End).await?;
-            contents.catch_up(&to, |entry| entry.subject.origin == origin).await.map(|()| contents.books)
+            contents.lock().await.catch_up(&to, |entry| entry.subject.origin == origin).await
         };
-        let own_books = Mutex::new(client::persist(START_PATIENCE * 6, open_ledger).await?);
-        let (pen, inbound, far_back, topics, obstacles, standings, group_trouble, pace, expired_offsets, passes) =
-            Default::default();
+        client::persist(START_PATIENCE, open_ledger).await?;
+        let own_books = Mutex::new(contents.into_inner().books);
+        let (
+            pen,
+            inbound,
+            far_back,
+            topics,
+            obstacles,
+            standings,
+            trouble,
+            group_trouble,
+            pace,
+            expired_offsets,
+            passes,
+        ) = Default::default();
         let turns = Semaphore::new(CONCURRENT_LANES);
         let this = Arc::new(Self {
             from,
@@ -106,6 +119,7 @@ impl Mirror {
             topics,
             obstacles,
             standings,
+            trouble,
             group_trouble,
             pace,
             expired_offsets,
@@ -141,12 +155,18 @@ impl Mirror {
         self.obstacles.lock().values().find_map(|trouble| trouble.get()).map_or(Ok(()), Err)?;
         let (topics, mut goals) = (self.topics.read().clone(), Vec::new());
         for topic in topics.values() {
+            // Not the stable offset: what a stopped producer wrote may lie behind another's open transaction.
+            let lanes = topic.lanes.read().clone();
+            let ends = self.from.offsets(&topic.name, 0..lanes.len() as i32, client::Position::End).await?;
             topic.look_at_ends(self).await?;
-            goals.extend(topic.lanes.read().iter().map(|lane| (lane.clone(), *lane.end.borrow())));
+            goals.extend(lanes.into_iter().zip(ends).map(|(lane, end)| (topic, lane, end.unwrap_or_default())));
         }
-        for (lane, goal) in goals {
+        for (topic, lane, goal) in goals {
             while !lane.is_recovered.load(Ordering::Acquire) || lane.book.lock().copied_up_to() < goal {
                 lane.trouble.get().filter(|error| !error.is_transient()).map_or(Ok(()), Err)?;
+                if topic.tasks.is_stopped() {
+                    return Err(Error::Unavailable(format!("topic '{}' has changed", topic.name)));
+                }
                 sleep(SYNC_POLL).await;
             }
         }
@@ -155,7 +175,7 @@ impl Mirror {
     }
 
     async fn keep_passing(self: Arc<Self>) {
-        let (trouble, subject) = (Trouble::default(), "looking for topics and groups");
+        let (trouble, subject) = (&self.trouble, "looking for topics and groups");
         loop {
             match self.pass().await {
                 Ok(()) => trouble.clear(subject),
@@ -174,7 +194,15 @@ impl Mirror {
             });
             let targets: HashMap<_, _> =
                 self.to.topics().await?.into_iter().map(|topic| (topic.name, topic.id)).collect();
-            self.obstacles.lock().retain(|name, _| sources.iter().any(|source| source.name == *name));
+            let is_listed = |name: &String| sources.binary_search_by(|source| source.name.cmp(name)).is_ok();
+            self.obstacles.lock().retain(|name, _| is_listed(name));
+            let unlisted: Vec<_> =
+                self.topics.read().values().filter(|topic| !is_listed(&topic.name)).cloned().collect();
+            for topic in unlisted {
+                if self.from.topic(&topic.name).await?.is_none() {
+                    self.put_aside(&topic);
+                }
+            }
             for source in &sources {
                 match self.tend(source, targets.get(&source.name)).await {
                     Ok(()) => _ = self.obstacles.lock().remove(&source.name),
@@ -195,10 +223,12 @@ impl Mirror {
     async fn tend(self: &Arc<Self>, source: &Listed, target_id: Option<&Uuid>) -> client::Result<()> {
         let (upstream, known) = (self.upstream_of(source).await, self.topics.read().get(&source.name).cloned());
         let topic = match known {
-            Some(topic) if target_id.is_some_and(|&id| id != topic.target_id) => {
-                topic.tasks.stop();
-                self.topics.write().remove(&source.name);
-                return Err(ClientError::Lost("it has been made anew at the target, and is copied afresh".into()));
+            Some(topic)
+                if target_id != Some(&topic.target_id)
+                    && self.to.topic(&source.name).await?.is_none_or(|found| found.id != topic.target_id) =>
+            {
+                self.put_aside(&topic);
+                return Err(ClientError::Lost("it has been deleted at the target, and is copied afresh".into()));
             }
             Some(topic) if topic.source_id != source.id || upstream.is_err() => {
                 topic.tasks.stop();
@@ -210,6 +240,16 @@ impl Mirror {
         *topic.upstream.lock() = upstream?;
         self.topics.write().insert(source.name.clone(), topic.clone());
         topic.widen(self, source.partitions).await
+    }
+
+    /// Stops copying a topic that is gone from either end. Its books are kept, in case that end was mistaken.
+    fn put_aside(&self, topic: &Mirrored) {
+        topic.tasks.stop();
+        self.topics.write().remove(&topic.name);
+        for lane in topic.lanes.read().iter() {
+            let kept = (lane.book.lock().clone(), lane.entry(topic, Default::default()));
+            self.own_books.lock().insert(lane.subject.clone(), kept);
+        }
     }
 
     /// Records straight from the target are told by their producer id. Those that came round by a third cluster are not.

@@ -67,7 +67,12 @@ impl Mirror {
                 copied_records: topic.copied_records.get(),
                 copied_bytes: topic.copied_bytes.get(),
                 remaining_offsets: lanes.iter().map(|lane| lane.remaining()).sum(),
-                error: lanes.iter().find_map(|lane| lane.trouble.get()).map(|error| error.to_string()),
+                error: lanes
+                    .iter()
+                    .find_map(|lane| lane.trouble.get())
+                    .or_else(|| topic.trouble.get())
+                    .or_else(|| self.trouble.get())
+                    .map(|error| error.to_string()),
             };
             all.insert(name.clone(), progress);
         }

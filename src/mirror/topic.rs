@@ -29,6 +29,7 @@ pub struct Mirrored {
     pub lanes: RwLock<Vec<Arc<Lane>>>,
     pub copied_records: Tally,
     pub copied_bytes: Tally,
+    pub trouble: Trouble,
     pub tasks: Tasks,
 }
 
@@ -52,6 +53,7 @@ impl Mirrored {
             lanes: RwLock::default(),
             copied_records: Tally::default(),
             copied_bytes: Tally::default(),
+            trouble: Trouble::default(),
             tasks: mirror.tasks.child(),
         });
         this.tasks.spawn(this.clone().keep_watching(mirror.clone()));
@@ -92,11 +94,14 @@ impl Mirrored {
     }
 
     async fn keep_watching(self: Arc<Self>, mirror: Arc<Mirror>) {
-        let (trouble, mut interval) = (Trouble::default(), BUSY_INTERVAL);
+        let mut interval = BUSY_INTERVAL;
         loop {
             sleep(interval).await;
-            let has_moved =
-                self.look_at_ends(&mirror).await.inspect_err(|error| trouble.report(&self.name, &error.clone().into()));
+            let has_moved = self.look_at_ends(&mirror).await;
+            match &has_moved {
+                Ok(_) => self.trouble.clear(&self.name),
+                Err(error) => self.trouble.report(&self.name, &error.clone().into()),
+            }
             interval = if has_moved.unwrap_or(false) { BUSY_INTERVAL } else { IDLE_INTERVAL.min(interval * 2) };
         }
     }

@@ -142,7 +142,9 @@ impl<'a> Sizing<'a> {
     fn cautions(&self) -> Vec<String> {
         let (Survey { sample, peaks, configs, .. }, mut cautions) = (self.survey, Vec::new());
         if self.settings.compaction.is_some() {
-            cautions.push("compaction: it happens in the archive, and Kinesis readers see every record".into());
+            cautions.push(
+                "compaction: Kinesis readers see every record, and the archive is priced as if it kept them all".into(),
+            );
         } else if is_archived(&self.settings) {
             cautions.push(
                 "retention: records over 7 days old are only in the archive, where Kinesis readers do not see them"
@@ -192,6 +194,7 @@ pub fn mapping_file(surveys: &[Survey], setting: &Setting<'_>) -> Result<String>
     let table = millions(GATEWAYS + setting.running_groups as f64 * COMMITS_PER_SECOND)
         * (prices.million_table_writes + prices.million_table_reads);
     let streams: f64 = topics.iter().map(|topic| topic.monthly_cost(prices)).sum();
+    let ledger = MONTH_HOURS * (prices.shard_hour + prices.fan_out_shard_hour + prices.extended_retention_shard_hour);
     let (quoted, shards) =
         (|text: &str| serde_json::json!(text).to_string(), topics.iter().map(|topic| topic.shards).sum::<u32>());
     let mut file = format!(
@@ -228,7 +231,7 @@ pub fn mapping_file(surveys: &[Survey], setting: &Setting<'_>) -> Result<String>
     }
     let _ = writeln!(
         file,
-        "  # Where `shardgate mirror` keeps its place.\n  - {{topic: {}, partitions: 1, format: kafka, config: {{retention.ms: 31536000000}}}}",
+        "  # Where `shardgate mirror` keeps its place: ${ledger:.0} a month on top, until this topic is deleted.\n  - {{topic: {}, partitions: 1, format: kafka, config: {{retention.ms: 31536000000}}}}",
         crate::mirror::LEDGER_TOPIC
     );
     Ok(file)

@@ -66,6 +66,7 @@ def test_the_policy_covers_what_the_gateway_calls_and_spares_an_adopted_stream(c
         ({"users": [{"name": "app", "password": {"file": "absent"}}]}, "absent"),
         ({"tls": {"certificate": "absent.pem", "key": "absent.key"}}, "absent."),
         ({"listen": {"kafka": "0.0.0.0:0"}}, "allow_anonymous"),
+        ({"rehearsal": {}}, "only the local backend"),
         ({"archive": "/dev/null/archive"}, "not a folder"),
         ({"topics": [{"topic": "absent"}]}, "stream 'absent' does not exist"),
         ({"topics": [{"topic": "s", "config": {"cleanup.policy": "compact"}}]}, "needs `archive`"),
@@ -143,7 +144,7 @@ def test_what_has_happened_to_a_stream_since_it_was_numbered(checked, rehearsal)
     assert "goes on with stream 's'" in checked.command("check").output()
     rehearsal.advance_clock(2 * 86_400)
     assert "gone unread for longer than its retention" in problems(checked)
-    rehearsal.kinesis.delete_stream(StreamName="s")
+    rehearsal.kinesis.delete_stream(StreamName="s", EnforceConsumerDeletion=True)
     assert "has been deleted since" in problems(checked)
     checked.config["topics"][0]["stream"] = "other"
     assert "its offsets belong to stream 's'" in problems(checked)

@@ -6,7 +6,7 @@ import random
 import re
 import signal
 import time
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 
 import pytest
@@ -115,7 +115,7 @@ def test_a_bucket_that_is_missing_loses_nothing(delivering, s3):
 @LOCAL
 @pytest.mark.parametrize("file_format", ["parquet", "orc"])
 def test_a_bad_record_blocks_no_others(delivering, tmp_path, file_format):
-    columns = {"id": "int", "at": "timestamp", "day": "date"}
+    columns = {"id": "int", "at": "timestamp", "day": "date", "sum": "decimal(12,2)"}
     server = delivering(converting(tmp_path / "o", file_format, columns))
     good = [
         b'{"id": 1, "at": 1798761600123, "day": "2027-01-01", "other": []}',
@@ -123,9 +123,12 @@ def test_a_bad_record_blocks_no_others(delivering, tmp_path, file_format):
     ]
     bad = [b"", b"\xff", b"[1]", b'{"id": 4', b'{"id": "x"}', b'{"id": 99999999999}', b'{"id": 5}x']
     bad += [b'{"id": 6, "at": 9223372036854775807}', b'{"id": 7, "at": -9223372036854775808}']
+    bad += [b'{"id": %s%s}' % (b"[" * 400_000, b"]" * 400_000), b'{"sum": 1e99999}']
+    bad += [b'{"sum": 1e400}', b'{"sum": 0.%se0}' % (b"1" * 130)]
     server.write("t", [*bad[:3], good[0], *bad[3:], good[1]])
     await_delivery(server)
-    assert dataset.dataset(tmp_path / "o/data", format=file_format).to_table().to_pylist() == [
+    found = dataset.dataset(tmp_path / "o/data", format=file_format).to_table(["id", "at", "day"])
+    assert found.to_pylist() == [
         {"id": 1, "at": datetime(2027, 1, 1, 0, 0, 0, 123000), "day": date(2027, 1, 1)},
         {"id": 2, "at": datetime(1969, 7, 20, 20, 17, 40, 500000), "day": None},
         {"id": 3, "at": None, "day": None},
@@ -136,14 +139,66 @@ def test_a_bad_record_blocks_no_others(delivering, tmp_path, file_format):
 
 
 @LOCAL
-def test_parquet_takes_nested_columns(delivering, tmp_path):
-    columns = {"sum": "decimal(6,2)", "tags": "map<string,int>", "items": "array<struct<a:string>>"}
-    server = delivering(converting(tmp_path / "o", "parquet", columns))
-    server.send("t", as_messages([{"sum": 12.5, "tags": {"k": 1}, "items": [{"a": "x"}, {}]}]))
-    await_delivery(server)
-    assert dataset.dataset(tmp_path / "o/data").to_table().to_pylist() == [
-        {"sum": Decimal("12.50"), "tags": [("k", 1)], "items": [{"a": "x"}, {"a": None}]}
+@pytest.mark.parametrize("file_format", ["parquet", "orc"])
+def test_every_type_reads_back_as_it_was_sent(delivering, tmp_path, file_format):
+    dice = random.Random(1)
+
+    def maybe(value):
+        return None if dice.random() < 0.2 else value
+
+    def number(bits):
+        return dice.choice([dice.randrange(9), dice.getrandbits(bits) - 2 ** (bits - 1)])
+
+    def text():
+        return dice.choice(
+            ["", "plain", "\\ud842\\udfb7", "\U00020bb7\U0001f600\n" * dice.randrange(99)]
+        )
+
+    def some(make):
+        return [make() for _ in range(dice.randrange(4))]
+
+    makers = {
+        "boolean": lambda: dice.random() < 0.5,
+        "tinyint": lambda: number(8),
+        "smallint": lambda: number(16),
+        "int": lambda: number(32),
+        "bigint": lambda: number(64),
+        "float": lambda: number(16) / 8,
+        "double": dice.random,
+        "decimal(28,3)": lambda: Decimal(number(80)).scaleb(-3),
+        "string": text,
+        "date": lambda: date(1970, 1, 1) + timedelta(number(16)),
+        "timestamp": lambda: datetime(1970, 1, 1) + timedelta(milliseconds=number(42)),
+        "map<string,int>": lambda: {text(): maybe(number(32)) for _ in range(dice.randrange(3))},
+        "array<struct<a:array<string>>>": lambda: some(lambda: maybe({"a": maybe(some(text))})),
+    }
+    columns = {f"c{at}": kind for at, kind in enumerate(makers)}
+    rows = [
+        {name: maybe(makers[kind]()) for name, kind in columns.items()} | {"n": n}
+        for n in range(5000)
     ]
+    server = delivering(converting(tmp_path / "o", file_format, columns | {"n": "int"}))
+    server.write("t", [json.dumps(row, default=str) for row in rows])
+    await_delivery(server)
+    found = dataset.dataset(tmp_path / "o/data", format=file_format).to_table().sort_by("n")
+    assert found.to_pylist(maps_as_pydicts="strict") == rows
+
+
+@LOCAL
+def test_a_buffer_that_ends_inside_a_batch_is_written_again_whole(delivering, tmp_path):
+    server, values = delivering(partitions=1), numbered(0, 90_000)
+    server.write("t", values, settings={"batch.num.messages": 777})
+    # A file where the prefix's folder should be stops the first buffer once its names are saved.
+    (tmp_path / "o").mkdir()
+    (tmp_path / "o/data").touch()
+    delivery = {"name": "d", "topic": "t", "to": str(tmp_path / "o"), "prefix": "data/"}
+    server.config["deliveries"] = [delivery | {"buffer": {"seconds": 2, "mib": 4}, "newline": True}]
+    server.kill()
+    server.start().process.until(lambda: "delivery 'd'" in server.process.stderr, "the error")
+    server.kill()
+    (tmp_path / "o/data").unlink()
+    await_delivery(server.start())
+    assert sorted(lines(tmp_path / "o")) == sorted(values)
 
 
 @LOCAL

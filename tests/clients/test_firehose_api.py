@@ -1,6 +1,5 @@
 """boto3's Firehose client."""
 
-import json
 from base64 import b64decode
 
 import boto3
@@ -116,7 +115,7 @@ def test_only_what_the_config_allows_is_a_destination(processes, tmp_path):
         create(firehose, "d", http_destination(allowed.url), "HttpEndpoint")
         firehose.put_record(DeliveryStreamName="d", Record={"Data": b"value"})
         eventually(lambda: received == [b"value"], "the record")
-    assert "s3cret" not in json.dumps(firehose.describe_delivery_stream(DeliveryStreamName="d"))
+    assert "s3cret" not in str(firehose.describe_delivery_stream(DeliveryStreamName="d"))
 
 
 def test_each_call_needs_its_right(processes, tmp_path):

@@ -128,6 +128,71 @@ def test_a_group_that_runs_at_the_target_is_left_alone(ends, mirror, group):
     assert target.committed(group) == {0: 0}
 
 
+def test_a_sync_waits_for_what_lies_behind_an_open_transaction(ends, mirror):
+    source, target = ends
+    topic = source.create_topic(unique("topic"))
+    producer = source.producer({"transactional.id": topic})
+    producer.init_transactions()
+    producer.begin_transaction()
+    producer.produce(topic, b"undecided")
+    producer.flush()
+    source.write(topic, [b"behind"])
+    running = mirror(source, target, topic, "--once")
+    running.until(lambda: "records copied" in running.stdout, "a report")
+    producer.abort_transaction()
+    running.output()
+    assert values_of(target.read_all(topic)) == [b"behind"]
+
+
+def test_a_batch_that_is_refused_is_not_passed_over(processes, mirror):
+    source, target = Shardgate(processes).start(), Shardgate(processes).start()
+    source.create_topic("t")
+    for size in (90_000, 20_000, 20_000):
+        source.write("t", [bytes(size)])
+    target.create_topic("t", config={"max.message.bytes": "50000"})
+    refused = mirror(source, target, "t", "--once")
+    assert refused.wait() == 1
+    assert "t-0" in refused.stderr
+    assert target.ends("t") == [0]
+
+
+def test_copies_that_have_left_the_target_are_not_repeated_and_are_missed(ends, mirror, group):
+    source, target = ends
+    topic = source.create_topic(unique("topic"))
+    source.write(topic, numbered(0, 5))
+    source.commit(group, topic, 2)
+    running = mirror(source, target, topic, "--group", "none")
+    running.until(lambda: topic in target.topics(), "the topic")
+    target.wait_for_topic(topic)
+    running.until(lambda: target.ends(topic) == [5], "the copies")
+    running.kill()
+    admin = target.admin()
+    [deleted] = admin.delete_records([TopicPartition(topic, 0, 5)]).values()
+    deleted.result()
+    source.write(topic, numbered(5, 6))
+    assert f"'{group}': would_miss" in mirror(source, target, topic, "--once").output()
+    assert values_of(target.read_committed(topic)) == numbered(5, 6)
+
+
+def test_topics_may_be_deleted_at_either_end_and_a_dead_source_shows(processes, mirror):
+    source, target = Shardgate(processes).start(), Shardgate(processes).start()
+    for topic in ("t.kept", "t.gone"):
+        source.write(source.create_topic(topic), [b"old"])
+    address = http_address_of(mirror(source, target, "t.*"))
+    get(address, "/sync")
+    source.delete_topic("t.gone")
+    assert list(json.loads(get(address, "/sync"))["topics"]) == ["t.kept"]
+
+    source.write(source.create_topic("t.gone"), [b"new"])
+    eventually(lambda: "made anew" in get(address, "/status.json"), "the refusal")
+    admin = target.admin()
+    admin.delete_topics(["t.gone"])["t.gone"].result()
+    get(address, "/sync")
+    assert values_of(target.read_all("t.gone")) == [b"new"]
+    source.kill()
+    eventually(lambda: 'failing{topic="t.kept"} 1' in get(address, "/metrics"), "the error")
+
+
 def test_a_ring_is_refused(processes, mirror):
     first, second, third = (Shardgate(processes).start() for _ in range(3))
     first.write(first.create_topic("t"), [b"value"])

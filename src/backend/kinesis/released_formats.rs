@@ -10,9 +10,8 @@ use super::marks::Mark;
 use super::numbering::{Numbered, Position, Routes, ShardState};
 use super::record::{Binding, Creation, Plan, SavedShard, TopicRecord};
 use crate::aws::kinesis::{Identity, ShardRecord};
+use crate::batch::Decision;
 use crate::batch::testing::values;
-use crate::batch::{Batch, Decision};
-use crate::format::*;
 use crate::layout::{HashRange, Layout};
 use crate::sequencer::Aborted;
 use crate::stored;
@@ -37,6 +36,11 @@ const BOUND: &str = "AYGlQm91bmSYxBAAAAAAAAAAAAAAAAAAAAAHoXOSo2FybgTDgaxyZXRlbnR
 const SHARD: &str = "AZMAksQQAAAAAAAAAAAAAAAAAAAAAMQQ/////////////////////5KSksQQAAAAAAAAAAAAAAAAAAAAAMQQf///\
     /////////////////4GpUGFydGl0aW9uAJKSxBCAAAAAAAAAAAAAAAAAAAAAxBD/////////////////////galQ\
     YXJ0aXRpb24B+JAw9w==";
+const KPL_MARKER: &str = "84mawhIUNzM3ODY5NzYyOTQ4MzgyMDY0NjSKem+JU0dXAAAAAAAAAAAAAAAAAAAABwIQARgBIlAiTgAAAAAAAAAA\
+    AAAAQgAAAAACmYQBlQAwAAAAAAAAAAAAAAABAAAAAAAAAAEAAAAAAAAABQAA/////wAAAAEgAAAACAAAAAAMAAAA\
+    AAAAAAdsVdkthMQ5/T0AjyqwwnPFGiN3";
+const KAFKA_MARKER: &str = "iVNHVwAAAAAAAAAAAAAAAAAAAAcCEAEYAiJQIk4AAAAAAAAAAAAAAEIAAAAAApmEAZUAMAAAAAAAAAAAAAAAAQAA\
+    AAAAAAABAAAAAAAAAAUAAP////8AAAABIAAAAAgAAAAADAAAAAAAAABqPZU9";
 
 fn bytes(base64: &str) -> Bytes {
     BASE64_STANDARD.decode(base64).unwrap().into()
@@ -88,19 +92,10 @@ fn topics_and_shards_are_read_as_they_were_saved() {
 
 #[test]
 fn markers_and_aborts_of_format_2_are_read_as_they_were() {
-    let address =
-        Address { topic: TOPIC, partition: PartitionId(0), anchor: layout().partitions().next().unwrap().1.anchor };
-    for (packing, counter) in [(Packing::Kpl, 1), (Packing::Kafka, 2)] {
-        let marker = Batch::marker(5, 0, Decision::Abort, Timestamp(1)).validate(1000).unwrap();
-        println!(
-            "MARKER {}",
-            BASE64_STANDARD.encode(packing.encode(
-                address,
-                PutId { epoch: 1, counter },
-                &packing.split(&marker, 1 << 20).unwrap()
-            ))
-        );
-    }
+    let (_, numbered) = number([KPL_MARKER, KAFKA_MARKER].map(bytes));
+    let found: Vec<_> =
+        numbered.batches.iter().map(|numbered| (numbered.offset.0, numbered.batch.decision())).collect();
+    assert_eq!(found, [(0, Some(Decision::Abort)), (1, Some(Decision::Abort))]);
     let aborted = Aborted { producer: 1, first: Offset(2), marker: Offset(3), stable: Offset(4) };
-    stored::assert_released("", &(PartitionId(5), vec![aborted]));
+    stored::assert_released("ApIFkZQBAgME6j4fuA==", &(PartitionId(5), vec![aborted]));
 }

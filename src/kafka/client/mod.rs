@@ -189,7 +189,14 @@ impl Client {
     }
 
     async fn ask_any<R: Request>(&self, request: &R, max_version: i16) -> Result<R::Response> {
-        self.call_at(self.any(), request, max_version).await.inspect_err(|_| self.forget(&Route::Any))
+        let mut untried = self.bootstrap.len();
+        loop {
+            untried -= 1;
+            match self.call_at(self.any(), request, max_version).await.inspect_err(|_| self.forget(&Route::Any)) {
+                Err(ClientError::Lost(_)) if untried > 0 => {}
+                outcome => return outcome,
+            }
+        }
     }
 
     async fn call_at<R: Request>(&self, address: HostPort, request: &R, max_version: i16) -> Result<R::Response> {

@@ -88,16 +88,41 @@ impl Client {
         max_bytes: i32,
         wait: Duration,
     ) -> Result<Fetched> {
+        let request =
+            FetchRequest::default().with_isolation_level(READ_COMMITTED).with_max_wait_ms(wait.as_millis() as i32);
+        self.fetch_as(request.with_max_bytes(max_bytes), topic, partition, from).await
+    }
+
+    /// Like [`Self::fetch`], but it reads on through transactions, whatever their fate.
+    pub async fn fetch_undecided(&self, topic: &str, partition: i32, from: Offset, max_bytes: i32) -> Result<Fetched> {
+        self.fetch_as(FetchRequest::default().with_max_wait_ms(500).with_max_bytes(max_bytes), topic, partition, from)
+            .await
+    }
+
+    /// What the broker expects next of a producer, if it remembers that and can be asked.
+    pub async fn next_sequence(&self, topic: &str, partition: i32, producer: i64) -> Result<Option<i32>> {
+        let wanted = describe_producers_request::TopicRequest::default()
+            .with_name(topic_name(topic))
+            .with_partition_indexes(vec![partition]);
+        let route = Route::Leader(topic.into(), partition);
+        let reply = match self.call(&route, &DescribeProducersRequest::default().with_topics(vec![wanted]), 0).await {
+            Err(error) if !error.is_transient() => return Ok(None),
+            reply => reply?,
+        };
+        let mut known = reply.topics.iter().flat_map(|topic| &topic.partitions).flat_map(|told| &told.active_producers);
+        Ok(known
+            .find(|known| known.producer_id.0 == producer)
+            .map(|known| known.last_sequence.wrapping_add(1) & i32::MAX))
+    }
+
+    async fn fetch_as(&self, request: FetchRequest, topic: &str, partition: i32, from: Offset) -> Result<Fetched> {
         let wanted = FetchPartition::default()
             .with_partition(partition)
             .with_fetch_offset(from.0)
-            .with_partition_max_bytes(max_bytes);
+            .with_partition_max_bytes(request.max_bytes);
         let topics = vec![FetchTopic::default().with_topic(topic_name(topic)).with_partitions(vec![wanted])];
-        let request =
-            FetchRequest::default().with_isolation_level(READ_COMMITTED).with_min_bytes(1).with_max_bytes(max_bytes);
         let route = Route::Leader(topic.into(), partition);
-        let reply =
-            self.call(&route, &request.with_max_wait_ms(wait.as_millis() as i32).with_topics(topics), 12).await?;
+        let reply = self.call(&route, &request.with_min_bytes(1).with_topics(topics), 12).await?;
         self.check(&route, reply.error_code, None)?;
         let data = reply.responses.into_iter().flat_map(|topic| topic.partitions).next().ok_or_else(incomplete)?;
         self.check(&route, data.error_code, None)?;
