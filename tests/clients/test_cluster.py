@@ -47,6 +47,10 @@ class Cluster(Broker):
 
         eventually(lambda: all(map(is_whole, self.gateways)), "three members")
 
+    def wait_for_topic(self, topic):
+        eventually(lambda: all(topic in each.topics() for each in self.gateways), f"topic {topic}")
+        super().wait_for_topic(topic)
+
     def leaders(self, topic):
         return Counter(each.leader for each in self.topics()[topic].partitions.values())
 
@@ -132,7 +136,7 @@ def test_fifty_rounds_lose_nothing(cluster, processes, capsys):
 
 
 def test_topics_change_through_any_gateway_and_follow_their_shards(cluster, rehearsal):
-    topic = cluster.gateways[0].create_topic("t", PARTITIONS)
+    topic = cluster.create_topic("t", PARTITIONS)
     assert len(cluster.leaders(topic)) == 3
     stream = Stream(rehearsal.kinesis, topic)
     with Load(cluster, topic, PARTITIONS, window=60) as load:

@@ -9,7 +9,8 @@ from collections import Counter
 import pytest
 
 from harness.broker import numbered
-from harness.deliveries import AT_ONCE, Endpoint, await_delivery, failures, files, lag, lines
+from harness.deliveries import AT_ONCE, await_delivery, failures, files, lag, lines
+from harness.endpoint import Endpoint
 from harness.monitoring import get
 from harness.waiting import eventually
 

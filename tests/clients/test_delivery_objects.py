@@ -172,7 +172,7 @@ def test_every_type_reads_back_as_it_was_sent(delivering, tmp_path, file_format)
         "map<string,int>": lambda: {text(): maybe(number(32)) for _ in range(dice.randrange(3))},
         "array<struct<a:array<string>>>": lambda: some(lambda: maybe({"a": maybe(some(text))})),
     }
-    columns = {f"c{at}": kind for at, kind in enumerate(makers)}
+    columns = {f"Column{at}": kind for at, kind in enumerate(makers)}
     rows = [
         {name: maybe(makers[kind]()) for name, kind in columns.items()} | {"n": n}
         for n in range(5000)
@@ -206,9 +206,9 @@ def test_content_cannot_steer_an_object_out_of_its_prefix(delivering, tmp_path):
     delivery = {
         "to": str(tmp_path / "deep/o"),
         "buffer": AT_ONCE,
-        "prefix": "data/who=!{partitionKeyFromQuery:who}/",
+        "prefix": "data/who=!{partitionKeyFromQuery:Who}/",
         "error_prefix": "errors/!{firehose:error-output-type}/",
-        "partition_keys": {"who": ".user.name"},
+        "partition_keys": {"Who": ".user.name"},
     }
     server = delivering(delivery)
     names = [

@@ -6,7 +6,8 @@ import boto3
 import pytest
 from botocore.exceptions import ClientError
 
-from harness.deliveries import Endpoint, await_delivery, files, lines
+from harness.deliveries import await_delivery, files, lines
+from harness.endpoint import Endpoint
 from harness.servers import Shardgate
 from harness.waiting import eventually
 

@@ -1,67 +1,12 @@
-"""Destinations for deliveries, and what has reached them."""
+"""How far a delivery has come, and what it has written."""
 
 import base64
 import json
-import threading
-from contextlib import suppress
-from email.message import Message
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import NamedTuple
 
 from harness.monitoring import series
 from harness.waiting import eventually
 
 AT_ONCE = {"seconds": 0}
-
-
-class Request(NamedTuple):
-    path: str
-    headers: Message
-    body: bytes
-
-    def json(self):
-        return json.loads(self.body)
-
-
-class Endpoint(ThreadingHTTPServer):
-    """Answers each POST with the status and the JSON that `rule` returns."""
-
-    request_queue_size = 128
-
-    def __init__(self, rule):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.host = f"127.0.0.1:{self.server_port}"
-        self.url = f"http://{self.host}"
-        self.rule = rule
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
-
-
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def handle(self):
-        with suppress(ConnectionError):
-            super().handle()
-
-    def do_POST(self):
-        body = self.rfile.read(int(self.headers["Content-Length"]))
-        status, reply = self.server.rule(Request(self.path, self.headers, body))
-        text = json.dumps(reply).encode()
-        self.send_response(status)
-        self.send_header("Content-Length", str(len(text)))
-        self.end_headers()
-        self.wfile.write(text)
-
-    def log_message(self, *_):
-        pass
 
 
 def lag(server, name="d", metric="shardgate_lag_records"):

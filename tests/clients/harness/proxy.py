@@ -3,12 +3,11 @@
 import base64
 import http.client
 import json
-import threading
-from contextlib import closing, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from contextlib import closing
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from harness.endpoint import Endpoint
 from harness.waiting import DEADLINE
 
 MAX_ENTRIES = 500
@@ -42,32 +41,22 @@ class Call:
             return Reply(response.status, json.loads(response.read() or "{}"))
 
 
-class Proxy(ThreadingHTTPServer):
+class Proxy(Endpoint):
     """Hands each call to `rule`, which returns a Reply, or None to hang up without one."""
 
-    request_queue_size = 128
-
     def __init__(self, upstream_url):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        super().__init__(self._pass_on, "application/x-amz-json-1.1")
         self.upstream = urlsplit(upstream_url).netloc
         self.rule = Call.forward
         self.calls = []
         # Puts that Kinesis would have refused. kinesis-local accepts them.
         self.oversized = []
 
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
-
     def bodies(self, action):
         return [call.body for call in self.calls if call.action == action]
 
-    def answer(self, call):
+    def _pass_on(self, request):
+        call = Call(self.upstream, request.headers, request.json())
         self.calls.append(call)
         if call.action == "PutRecords":
             entries = call.body["Records"]
@@ -79,34 +68,3 @@ class Proxy(ThreadingHTTPServer):
                 self.oversized.append(f"{len(entries)} entries, {size} bytes")
                 return error(400, "InvalidArgumentException", "The request is over the limits.")
         return self.rule(call)
-
-
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def handle(self):
-        # Gateways are killed in mid-call.
-        with suppress(ConnectionError):
-            super().handle()
-
-    def do_POST(self):
-        length = int(self.headers.get("Content-Length", -1))
-        request = self.rfile.read(max(length, 0))
-        reply = None
-        if len(request) == length:
-            reply = self.server.answer(
-                Call(self.server.upstream, self.headers, json.loads(request))
-            )
-        if reply is None:
-            self.close_connection = True
-            return
-        body = json.dumps(reply.body).encode()
-        self.send_response(reply.status)
-        self.send_header("Content-Type", "application/x-amz-json-1.1")
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
