@@ -11,6 +11,8 @@ use crate::error::{AtPath, Error, Result};
 const FORMAT: &str = "shardgate data folder, format 2";
 /// Its files open as they are. It is relabelled, because its release could not read what is written next.
 const FIRST_FORMAT: &str = "shardgate data folder, format 1";
+const SYNC_THREADS: usize = 32;
+const SYNCS_PER_THREAD: usize = 8;
 
 const LOCAL: &str = "local";
 const GATEWAY_STATE: &str = "gateway-state";
@@ -81,6 +83,19 @@ pub fn ignore_absent(result: std::io::Result<()>) -> std::io::Result<()> {
 /// Makes a file's contents durable, or a folder's names.
 pub fn sync(path: &Path) -> Result<()> {
     File::open(path).and_then(|file| file.sync_all()).at(path)
+}
+
+/// Flushes that are under way together share the file system's commits.
+pub fn sync_many<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Result<()> {
+    let paths = Vec::from_iter(paths);
+    let mut shares = paths.chunks(paths.len().div_ceil(SYNC_THREADS).max(SYNCS_PER_THREAD));
+    let sync_share = |share: &[&Path]| share.iter().copied().try_for_each(sync);
+    std::thread::scope(|scope| {
+        let own = shares.next();
+        let others: Vec<_> = shares.map(|share| scope.spawn(move || sync_share(share))).collect();
+        own.map_or(Ok(()), sync_share)?;
+        others.into_iter().try_for_each(|thread| thread.join().expect("a flush does not panic"))
+    })
 }
 
 fn check_format(folder: &Path) -> Result<()> {

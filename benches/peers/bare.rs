@@ -22,6 +22,13 @@ pub fn run(_: &Options) {
     let writing = |shape| Shape { writes: true, ..shape };
     for (name, shape, connections, in_flight, units) in [
         ("Take 256 KiB and write it to a file, MB/s", writing(echo(256 << 10, 64)), 4, 5, 0.262_144),
+        (
+            "Take 1.25 MiB, write it and flush, MB/s",
+            Shape { flushes: true, ..writing(echo(5 << 18, 64)) },
+            4,
+            1,
+            1.310_72,
+        ),
         ("Send 1 MiB from memory, MB/s", echo(128, 1 << 20), 4, 1, 1.048_576),
         ("Take what a PutRecord has, and only answer, requests/s", echo(1700, 300), 16, 1, 1.0),
         ("The same, and write it to a file, requests/s", writing(echo(1700, 300)), 16, 1, 1.0),

@@ -58,7 +58,8 @@ pub fn run(options: &Options) {
     let peer = options.with_peers.then(|| {
 let tls = free_address();
 let (peer, _) = Peer::apache_kafka_with(|listeners| {
-let settings = format!("listeners={listeners},SSL://{tls} ssl.keystore.type=PEM ssl.keystore.location={} log.cleaner.backoff.ms=100", both.display());
+let settings = format!("listeners={listeners},SSL://{tls} listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SSL:SSL \
+ ssl.keystore.type=PEM ssl.keystore.location={} log.cleaner.backoff.ms=100", both.display());
 settings.split(' ').map(String::from).collect()
 });
 column(Target { address: peer.address, pid: peer.process.id() }, tls)
@@ -149,7 +150,7 @@ fn rebalances(server: &Server, members: usize) -> Cost {
     cost_of(server.target.pid, || std::thread::scope(|scope| (0..members).for_each(|_| drop(scope.spawn(member)))))
 }
 
-/// From the first write until the first record has been replaced by those of the last round.
+/// From the first write until the last record that a later one replaces is gone.
 fn compaction(server: &Server, records: usize) -> Cost {
     let (mut kafka, topic) = (Kafka::connect(server.target.address), format!("bench-{}", fastrand::u64(..)));
     kafka
@@ -172,8 +173,10 @@ fn compaction(server: &Server, records: usize) -> Cost {
             )
             .unwrap();
         wait_until("compaction", || {
-            let first = decode(kafka.fetch(&fetch_request(&topic, 0, 0).with_max_bytes(150_000)).records.unwrap());
-            first.first().is_some_and(|first| first.offset == records as i64 - 1000)
+            let replaced = records as i64 - 1001;
+            let found =
+                decode(kafka.fetch(&fetch_request(&topic, 0, replaced).with_max_bytes(150_000)).records.unwrap());
+            found.iter().all(|record| record.offset != replaced)
         });
     });
     kafka.delete(&topic).unwrap();

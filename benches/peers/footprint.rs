@@ -26,10 +26,14 @@ pub fn run(options: &Options) {
     let own = measure(Target::of(&node), own_start);
     let peer = options.with_peers.then(|| Peer::apache_kafka(false));
     let peer = peer.map(|(peer, time)| measure(Target { address: peer.address, pid: peer.process.id() }, time));
-    for (row, name) in
-        ["First Metadata reply on an empty folder, ms", "Memory when idle, MiB", "Peak memory under load, MiB"]
-            .iter()
-            .enumerate()
+    for (row, name) in [
+        "First Metadata reply on an empty folder, ms",
+        "Memory when idle, MiB",
+        "The same without mapped files, MiB",
+        "Peak memory under load, MiB",
+    ]
+    .iter()
+    .enumerate()
     {
         println!("| {name} | {:.0} | {:.0} |", own[row], peer.map_or(f64::NAN, |peer| peer[row]));
     }
@@ -37,14 +41,14 @@ pub fn run(options: &Options) {
     kinesis_memory();
 }
 
-fn measure(target: Target, start_time: Duration) -> [f64; 3] {
-    let idle = memory_mib(target.pid, "VmRSS");
+fn measure(target: Target, start_time: Duration) -> [f64; 4] {
+    let [idle, own] = ["VmRSS", "RssAnon"].map(|field| memory_mib(target.pid, field));
     for (partitions, per_connection, batch) in [(4, 1, kibibytes(256)), (256, 64, kibibytes(1))] {
         target.with_topic(partitions, |topic| {
             produce(target, topic, &spread(partitions, per_connection), &batch, 1.0, RUN_TIME)
         });
     }
-    [start_time.as_secs_f64() * 1e3, idle, memory_mib(target.pid, "VmHWM")]
+    [start_time.as_secs_f64() * 1e3, idle, own, memory_mib(target.pid, "VmHWM")]
 }
 
 fn recovery() {

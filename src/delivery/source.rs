@@ -92,6 +92,8 @@ impl<'a> Source<'a> {
         if self.is_trickling {
             tokio::time::sleep(PAUSE).await;
         }
+        // The end of a backlog is worth knowing of at once.
+        let wait = if self.is_trickling { wait } else { Duration::ZERO };
         let topic = self.run.leaders.catalog.get_by_id(self.topic).ok_or(Error::UnknownTopic)?;
         for partition in topic.partition_ids().skip(self.reached.len()).filter(|_| self.is_whole) {
             self.reached.entry(partition).or_default();

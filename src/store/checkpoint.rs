@@ -10,7 +10,7 @@ use super::database::{Base, Checkpoint};
 use super::partition::{Partition, Snapshot};
 use super::{Store, recovery};
 use crate::error::{AtPath, Result};
-use crate::folder::{ignore_absent, sync};
+use crate::folder::{ignore_absent, sync_many};
 use crate::types::TopicId;
 
 /// What the next checkpoint must cover.
@@ -41,7 +41,7 @@ impl Store {
     }
 
     fn write_checkpoint(&self, dropped: &[TopicId]) -> Result<()> {
-        let generation = self.journal.rotate()?;
+        let (generation, covered_bytes) = self.journal.rotate()?;
         let dirty = std::mem::take(&mut self.backlog.lock().dirty);
         self.dirty_count.store(0, Ordering::Relaxed);
         let (mut logs, mut unflushed, mut unused) = (Vec::new(), Vec::new(), Vec::new());
@@ -53,10 +53,11 @@ impl Store {
         self.journal.flush()?;
         if self.fsync {
             let folders: BTreeSet<&Path> = unflushed.iter().flat_map(|file| file.ancestors().skip(1).take(2)).collect();
-            unflushed.iter().map(|file| &**file).chain(folders).try_for_each(sync)?;
+            sync_many(unflushed.iter().map(|file| &**file).chain(folders))?;
         }
         self.database.lock().commit(&Checkpoint { base, logs: &logs, state: &state, dropped })?;
         self.overlay.lock().mark_saved(&state);
+        self.journal.cover(covered_bytes);
 
         recovery::remove_journals_before(&self.paths.journals, generation)?;
         unused.iter().try_for_each(|file| ignore_absent(fs::remove_file(file)).at(file))?;

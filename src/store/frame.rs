@@ -40,14 +40,21 @@ impl<'a> Frame<'a> {
         header
     }
 
-    /// None unless a whole, sound frame starts at `place` in `file`.
-    pub(super) fn read(file: &'a [u8], place: Place) -> Option<Self> {
-        let (header, rest) = file.get(place.position as usize..)?.split_first_chunk::<HEADER_BYTES>()?;
+    /// How many bytes the frame with this header has in all. None unless the header is sound.
+    pub(super) fn length(header: &[u8; HEADER_BYTES], place: Place) -> Option<u64> {
         let (fields, checksum) = header.split_last_chunk()?;
-        let mut cursor = fields;
-        let body = rest.get(..usize::try_from(cursor.get_u64()).ok().filter(|&length| length > 0)?)?;
+        let body_bytes = u64::from_be_bytes(*fields.first_chunk()?);
+        (body_bytes > 0 && *checksum == header_checksum(fields, place))
+            .then(|| body_bytes.saturating_add(HEADER_BYTES as u64))
+    }
+
+    /// None unless `bytes`, which were found at `place`, begin with a whole and sound frame.
+    pub(super) fn read(bytes: &'a [u8], place: Place) -> Option<Self> {
+        let header = bytes.first_chunk()?;
+        let (body, mut cursor) =
+            (bytes.get(HEADER_BYTES..usize::try_from(Self::length(header, place)?).ok()?)?, &header[8..]);
         let frame = Self { flushed_bytes: cursor.get_u64(), next_sequence: cursor.get_u64(), body };
-        (*checksum == header_checksum(fields, place) && cursor.get_u32() == crc32_iscsi(body)).then_some(frame)
+        (cursor.get_u32() == crc32_iscsi(body)).then_some(frame)
     }
 
     /// None if the frame holds something that this release does not know.

@@ -25,8 +25,9 @@ use crate::types::{Offset, Timestamp};
 /// Each segment that takes a write in place costs the next flush one more system call.
 const MAX_FILES_PER_FLUSH: usize = 4;
 
-/// A restart reads everything since the last checkpoint, so this bounds its time.
-const CHECKPOINT_AFTER_BYTES: u64 = 192 << 20;
+const CHECKPOINT_AFTER_BYTES: u64 = 128 << 20;
+/// A restart reads everything since the last checkpoint. Past this, writers wait for the next one.
+const MAX_UNCOVERED_BYTES: u64 = 512 << 20;
 
 /// A frame buffer that has grown past this is not kept for the next frame.
 const KEPT_BUFFER_BYTES: usize = 1 << 20;
@@ -66,6 +67,8 @@ pub(super) struct Journal {
     flusher: Mutex<HashSet<Arc<Path>>>,
     written: AtomicU64,
     acknowledged: AtomicU64,
+    /// What a restart would have to read.
+    uncovered_bytes: AtomicU64,
     progress: watch::Sender<Progress>,
     pub(super) flush_wanted: Signal,
     pub(super) checkpoint_wanted: Signal,
@@ -115,6 +118,7 @@ impl Journal {
             flusher: Mutex::default(),
             written: counters.next_sequence.into(),
             acknowledged: 0.into(),
+            uncovered_bytes: 0.into(),
             progress: watch::Sender::new(Progress { flushed: Ticket(counters.next_sequence), failure: None }),
             flush_wanted: Signal::default(),
             checkpoint_wanted: Signal::default(),
@@ -183,6 +187,10 @@ impl Journal {
 
     /// Waits until the changes that `ticket` covers are as durable as asked.
     pub(super) async fn settle(&self, ticket: Ticket, durability: Durability) -> Result<()> {
+        let has_room = || self.uncovered_bytes.load(Ordering::Acquire) <= MAX_UNCOVERED_BYTES;
+        if !has_room() {
+            let _ = self.progress.subscribe().wait_for(|progress| has_room() || progress.failure.is_some()).await;
+        }
         if self.fsync && durability == Durability::Flushed {
             return self.await_flush(ticket).await;
         }
@@ -225,8 +233,9 @@ impl Journal {
         self.flush()
     }
 
-    /// Ends the current file, flushed, and goes on in a new one. Returns the new generation.
-    pub(super) fn rotate(&self) -> Result<u64> {
+    /// Ends the current file, flushed, and goes on in a new one. Returns the new generation, and the bytes
+    /// to [`Self::cover`] once a checkpoint has it.
+    pub(super) fn rotate(&self) -> Result<(u64, u64)> {
         let generation = self.writer.lock().place.generation + 1;
         let file = create_file(&self.folder, generation, self.fsync)?;
         let mut named = self.flusher.lock();
@@ -237,8 +246,11 @@ impl Journal {
             self.sync_and_publish(&writer.file, effects, ticket, &mut named)?;
         }
         named.clear();
-        *writer = Writer::new(file, generation);
-        Ok(generation)
+        Ok((generation, mem::replace(&mut *writer, Writer::new(file, generation)).bytes_to_replay))
+    }
+
+    pub(super) fn cover(&self, bytes: u64) {
+        self.progress.send_modify(|_| _ = self.uncovered_bytes.fetch_sub(bytes, Ordering::AcqRel));
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -264,7 +276,7 @@ impl Journal {
         }
         let mut frame = mem::replace(&mut pending.frame, mem::take(&mut writer.spare_frame));
         let next_sequence = pending.counters.next_sequence;
-        writer.bytes_to_replay += frame.len() as u64 + mem::take(&mut pending.in_place_bytes);
+        let bytes = frame.len() as u64 + mem::take(&mut pending.in_place_bytes);
         writer.unflushed.ends.append(&mut pending.effects.ends);
         writer.unflushed.files.append(&mut pending.effects.files);
         drop(pending);
@@ -284,8 +296,9 @@ impl Journal {
             self.publish(&mut writer.unflushed, Ticket(next_sequence));
         }
         self.written.store(next_sequence, Ordering::Release);
-        if writer.bytes_to_replay > CHECKPOINT_AFTER_BYTES {
-            writer.bytes_to_replay = 0;
+        self.uncovered_bytes.fetch_add(bytes, Ordering::AcqRel);
+        writer.bytes_to_replay += bytes;
+        if (CHECKPOINT_AFTER_BYTES..CHECKPOINT_AFTER_BYTES + bytes).contains(&writer.bytes_to_replay) {
             self.checkpoint_wanted.raise();
         }
         Ok(())

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, File};
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -17,8 +18,10 @@ use super::state::Overlay;
 use super::{PartitionKey, Paths};
 use crate::batch::Batch;
 use crate::error::{AtPath, Error, Result};
-use crate::folder::sync;
+use crate::folder::sync_many;
 use crate::log::{Entry, Log};
+
+const READ_BYTES: usize = 64 << 10;
 
 pub(super) struct Recovered<'a> {
     paths: &'a Paths,
@@ -59,7 +62,7 @@ pub(super) fn recover<'a>(paths: &'a Paths, database: &Database, fsync: bool) ->
     if fsync {
         // Writes that were only in the page cache are about to be served.
         let files: BTreeSet<&Path> = recovered.unflushed.iter().flat_map(|file| file.ancestors().take(3)).collect();
-        files.into_iter().try_for_each(sync)?;
+        sync_many(files)?;
     }
     recovered.remove_strays()?;
     Ok(recovered)
@@ -73,20 +76,25 @@ pub(super) fn remove_journals_before(folder: &Path, generation: u64) -> Result<(
 impl Recovered<'_> {
     fn replay(&mut self, generation: u64) -> Result<()> {
         let path = Journal::path(&self.paths.journals, generation);
-        let file = Bytes::from(fs::read(&path).at(&path)?);
-        let mut place = Place { generation, position: 0 };
-        while let Some(frame) = Frame::read(&file, place) {
+        let file = File::open(&path).at(&path)?;
+        let (length, mut place) = (file.metadata().at(&path)?.len(), Place { generation, position: 0 });
+        let (mut reader, mut spare) = (BufReader::with_capacity(READ_BYTES, file), Vec::new());
+        while let Some(bytes) = next_frame(&mut reader, place, spare).at(&path)? {
+            let Some(frame) = Frame::read(&bytes, place) else { break };
             let unknown = || Error::Unreadable(format!("{} was written by a later release", path.display()));
             let changes = frame.changes().ok_or_else(unknown)?;
             let Some(in_place) = self.read_in_place(&changes) else { break };
-            self.apply(changes, in_place, &file)?;
+            self.apply(changes, in_place, &bytes)?;
             self.counters.next_sequence = self.counters.next_sequence.max(frame.next_sequence);
-            place.position += (HEADER_BYTES + frame.body.len()) as u64;
+            place.position += bytes.len() as u64;
+            spare = bytes.into();
         }
-        if place.position < file.len() as u64 {
-            self.cut_torn_tail(&path, &file, place)?;
+        if place.position < length {
+            let mut tail = Vec::new();
+            reader.seek(SeekFrom::Start(place.position)).and_then(|_| reader.read_to_end(&mut tail)).at(&path)?;
+            self.cut_torn_tail(&path, &tail, place)?;
         }
-        self.unflushed.extend((!file.is_empty()).then(|| path.into()));
+        self.unflushed.extend((length > 0).then(|| path.into()));
         Ok(())
     }
 
@@ -116,12 +124,12 @@ impl Recovered<'_> {
         Some(found)
     }
 
-    fn apply(&mut self, changes: Vec<Change<'_>>, in_place: Vec<Bytes>, file: &Bytes) -> Result<()> {
+    fn apply(&mut self, changes: Vec<Change<'_>>, in_place: Vec<Bytes>, frame: &Bytes) -> Result<()> {
         let mut in_place = in_place.into_iter();
         for change in changes {
             match change {
                 Change::Append { partition, entry, data } => {
-                    let bytes = || data.map(|data| file.slice_ref(data)).or_else(|| in_place.next());
+                    let bytes = || data.map(|data| frame.slice_ref(data)).or_else(|| in_place.next());
                     self.reappend(partition, entry, data, bytes)?;
                 }
                 Change::Start { partition, offset } => {
@@ -162,9 +170,9 @@ impl Recovered<'_> {
     }
 
     /// Cuts the file at a bad frame, unless something later shows that the frame had been flushed.
-    fn cut_torn_tail(&self, path: &Path, file: &[u8], bad: Place) -> Result<()> {
-        let mut later_frames =
-            (bad.position..file.len() as u64).filter_map(|position| Frame::read(file, Place { position, ..bad }));
+    fn cut_torn_tail(&self, path: &Path, tail: &[u8], bad: Place) -> Result<()> {
+        let mut later_frames = (0..tail.len())
+            .filter_map(|at| Frame::read(&tail[at..], Place { position: bad.position + at as u64, ..bad }));
         let next = Journal::path(&self.paths.journals, bad.generation + 1);
         if later_frames.any(|frame| frame.flushed_bytes > bad.position)
             || fs::metadata(next).is_ok_and(|next| next.len() > 0)
@@ -175,8 +183,8 @@ impl Recovered<'_> {
                 bad.position
             )));
         }
-        let cut = file.len() as u64 - bad.position;
-        tracing::warn!("{}: dropping {cut} bytes of a write that a crash cut short", path.display());
+
+        tracing::warn!("{}: dropping {} bytes of a write that a crash cut short", path.display(), tail.len());
         File::options().write(true).open(path).and_then(|file| file.set_len(bad.position)).at(path)
     }
 
@@ -200,6 +208,16 @@ impl Recovered<'_> {
         let empty = || Partition::empty(key, self.paths.stem(key));
         self.partitions.entry(key).or_insert_with(empty).clone()
     }
+}
+
+/// As much of the next frame as the file has. None if there is no sound header.
+fn next_frame(reader: &mut impl Read, place: Place, mut bytes: Vec<u8>) -> io::Result<Option<Bytes>> {
+    bytes.clear();
+    reader.take(HEADER_BYTES as u64).read_to_end(&mut bytes)?;
+    let Some(length) = bytes.first_chunk().and_then(|header| Frame::length(header, place)) else { return Ok(None) };
+    bytes.reserve(length as usize);
+    reader.take(length - HEADER_BYTES as u64).read_to_end(&mut bytes)?;
+    Ok(Some(bytes.into()))
 }
 
 fn check_length(file: &Path, expected: u64) -> Result<()> {
