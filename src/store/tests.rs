@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 
 use super::*;
 use crate::batch::testing::{batch_of, stamped, values};
@@ -214,4 +215,23 @@ async fn state_reads_the_same_from_the_overlay_and_the_database() {
         assert_eq!(list(Page::After { name: Some(&name), limit: 3 }).await, expected);
         assert_eq!(list(Page::Last).await.pop(), model.clone().pop_last());
     }
+}
+
+#[test]
+fn writers_that_are_far_ahead_of_the_checkpoints_wait_for_the_next() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::open(folder.path(), false, Clock::default()).inspect(|store| store.stop_threads()).unwrap();
+    let ticket = append(&store, 0, &batch_of(0, ["value"])).ticket;
+    let settles = || store.settle(ticket, Durability::Flushed).now_or_never().is_some();
+    assert!(settles());
+
+    // The journal takes a write that went to its segment at its word.
+    let partition = store.partition(key(0));
+    let mut huge =
+        crate::log::Entry { batch_bytes: 600 << 20, ..partition.log().unwrap().summaries().next().unwrap().last };
+    store.journal.add_append(key(0), &mut huge, journal::Data::InPlace(&folder.path().into()), &partition.end);
+    store.journal.flush().unwrap();
+    assert!(!settles());
+    store.checkpoint().unwrap();
+    assert!(settles());
 }

@@ -103,9 +103,8 @@ impl KinesisTopic {
 
     /// The other gateways look at a topic again when its record has been written.
     async fn tell_of_new_shards(&self) -> Result<()> {
-        if self.shared.cluster.is_shared() && self.owes_news.load(Ordering::Acquire) {
-            self.change_binding(|_| ()).await?;
-            self.owes_news.store(false, Ordering::Release);
+        if self.shared.cluster.is_shared() && self.owes_news.swap(false, Ordering::AcqRel) {
+            self.change_binding(|_| ()).await.inspect_err(|_| self.owes_news.store(true, Ordering::Release))?;
         }
         Ok(())
     }

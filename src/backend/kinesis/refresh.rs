@@ -1,6 +1,7 @@
 //! Takes in what other gateways, or earlier ones, have saved about topics.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::atomic::Ordering;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
@@ -114,6 +115,11 @@ impl KinesisTopic {
         let (marked, unmarked): (Vec<_>, Vec<_>) =
             new.into_values().zip(new_ends).partition(|(_, ends)| ends.is_some());
         let has_new_shards = !marked.is_empty() || !unmarked.is_empty();
+        // Its item may have landed late, after the other gateways were told and had looked.
+        if !unmarked.is_empty() {
+            self.owes_news.store(true, Ordering::Release);
+            self.lineage_changed.notify_one();
+        }
         for group in [marked, unmarked] {
             let opens: Vec<_> = group.into_iter().map(|(saved, ends)| self.open_shard(saved, ends)).collect();
             stream::iter(opens).buffered(CONCURRENT_LOADS).try_collect::<()>().await?;
