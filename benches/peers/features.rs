@@ -8,12 +8,12 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
-use kafka_protocol::records::{Compression, Record};
+use kafka_protocol::records::{Compression, Record, RecordBatchDecoder};
 
 use crate::kafka_load::Target;
 use crate::measure::{Cost, cost_of, heading, random_bytes};
 use crate::peers::{Peer, free_address};
-use crate::support::batches::{batch, decode, encode, record};
+use crate::support::batches::{batch, encode, record};
 use crate::support::kafka::*;
 use crate::support::transactions::Transactor;
 use crate::support::{Node, eventually, wait_until};
@@ -174,9 +174,9 @@ fn compaction(server: &Server, records: usize) -> Cost {
             .unwrap();
         wait_until("compaction", || {
             let replaced = records as i64 - 1001;
-            let found =
-                decode(kafka.fetch(&fetch_request(&topic, 0, replaced).with_max_bytes(150_000)).records.unwrap());
-            found.iter().all(|record| record.offset != replaced)
+            let mut bytes = kafka.fetch(&fetch_request(&topic, 0, replaced).with_max_bytes(150_000)).records.unwrap();
+            RecordBatchDecoder::decode(&mut bytes)
+                .is_ok_and(|first| first.records.iter().all(|record| record.offset != replaced))
         });
     });
     kafka.delete(&topic).unwrap();

@@ -1,6 +1,6 @@
 //! Real gateways on simulated time, with a simulated Kinesis, DynamoDB and network, under seeded faults.
 //!
-//! `SHARDGATE_TEST_SEEDS` is a count, or a range such as `17..18`. `SHARDGATE_LOG` shows the gateways' logs.
+//! `SHARDGATE_TEST_SEEDS` is a count, or a range such as `17..18`. `SHARDGATE_LOG` shows the logs of a seed that fails.
 
 mod checker;
 mod clients;
@@ -21,6 +21,19 @@ const FAULTY_MS: i64 = 25_000;
 const RECOVERY_MS: i64 = 60_000;
 
 thread_local!(static HAS_PANICKED: std::cell::Cell<bool> = const { std::cell::Cell::new(false) });
+thread_local!(static LOG: std::cell::RefCell<Vec<u8>> = const { std::cell::RefCell::new(Vec::new()) });
+
+struct SeedLog;
+
+impl std::io::Write for SeedLog {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        LOG.with_borrow_mut(|log| log.write(bytes))
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
 
 struct Simulation {
     world: World,
@@ -94,7 +107,12 @@ fn simulate(seed: u64) -> Result<checker::Tally, String> {
 #[test]
 fn nothing_is_lost_repeated_or_reordered_and_work_goes_on() {
     if let Ok(filter) = std::env::var("SHARDGATE_LOG") {
-        tracing_subscriber::fmt().with_env_filter(filter).without_time().with_target(false).init();
+        tracing_subscriber::fmt()
+            .with_env_filter(filter)
+            .with_writer(|| SeedLog)
+            .without_time()
+            .with_target(false)
+            .init();
     }
     // A runtime would swallow the panic of a task. The real process aborts.
     let report = std::panic::take_hook();
@@ -111,12 +129,15 @@ fn nothing_is_lost_repeated_or_reordered_and_work_goes_on() {
             Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&seed| seed < end && failures.lock().len() < 10)
         {
             let outcome = std::panic::catch_unwind(|| simulate(seed)).ok();
-            let has_panicked = HAS_PANICKED.replace(false);
+            let (has_panicked, log) = (HAS_PANICKED.replace(false), LOG.take());
             match outcome.filter(|_| !has_panicked).unwrap_or_else(|| Err("a panic".into())) {
                 Ok(tally) => {
                     tally.into_iter().for_each(|(name, count)| *total.lock().entry(name).or_default() += count)
                 }
-                Err(finding) => failures.lock().push(format!("seed {seed}: {finding}")),
+                Err(finding) => {
+                    print!("{}", String::from_utf8_lossy(&log));
+                    failures.lock().push(format!("seed {seed}: {finding}"))
+                }
             }
         }
     };

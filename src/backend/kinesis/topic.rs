@@ -226,7 +226,12 @@ impl KinesisTopic {
         for (&id, state) in &mark.state.partitions {
             self.partition(id).reach_mark(state);
         }
+        let is_final = mark.is_final;
         shard.note_newest(mark);
+        // The reader would say so too, unless it loses its lease just now.
+        if is_final {
+            self.lineage_changed.notify_one();
+        }
     }
 
     /// What lies before `mark` has expired, in the shard and so in its ancestors too.
