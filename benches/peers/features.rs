@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Barrier;
+use std::sync::atomic::{AtomicI32, Ordering};
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
@@ -118,7 +119,7 @@ fn rebalances(server: &Server, members: usize) -> Cost {
         outcome(Kafka::connect(address).call(&one!(HeartbeatRequest, group_id = name(&group)), 3).error_code)
             == Err(Code::UnknownMemberId)
     });
-    let together = Barrier::new(members);
+    let (together, whole_generation) = (Barrier::new(members), AtomicI32::new(0));
     let member = || {
         let mut kafka = Kafka::connect(address);
         let join = |id: &StrBytes, round: u8| {
@@ -136,15 +137,23 @@ fn rebalances(server: &Server, members: usize) -> Cost {
         let id = kafka.call(&join(&StrBytes::default(), 0), 5).member_id;
         for round in 0..10 {
             together.wait();
-            let joined = kafka.call(&join(&id, round), 5);
-            assert_eq!((joined.error_code, joined.members.len()), (0, if joined.leader == id { members } else { 0 }));
-            let sync = one!(
-                SyncGroupRequest,
-                group_id = name(&group),
-                member_id = id.clone(),
-                generation_id = joined.generation_id
-            );
-            assert_eq!(kafka.call(&sync, 3).error_code, 0);
+            // The first generation may form before every member is known.
+            let mut is_settled = false;
+            while !is_settled {
+                let joined = kafka.call(&join(&id, round), 5);
+                assert_eq!(outcome(joined.error_code), Ok(()));
+                if joined.members.len() == members {
+                    whole_generation.store(joined.generation_id, Ordering::SeqCst);
+                }
+                let sync = one!(
+                    SyncGroupRequest,
+                    group_id = name(&group),
+                    member_id = id.clone(),
+                    generation_id = joined.generation_id
+                );
+                is_settled = kafka.call(&sync, 3).error_code == 0
+                    && whole_generation.load(Ordering::SeqCst) == joined.generation_id;
+            }
         }
     };
     cost_of(server.target.pid, || std::thread::scope(|scope| (0..members).for_each(|_| drop(scope.spawn(member)))))
