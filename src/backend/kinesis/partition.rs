@@ -51,7 +51,7 @@ impl Status {
 
 struct Inner {
     status: Status,
-    /// What this gateway's puts carry. It is kept through a split or merge that stays on this gateway.
+    /// What this gateway's puts carry. After a split or merge that stays on this gateway, it serves until the child's tip.
     epoch: Option<Epoch>,
     /// When the last page that reached the tip was asked for.
     tip: Option<Instant>,
@@ -222,7 +222,8 @@ impl Partition {
     /// Everything from before `asked_at` has been numbered. Returns whether the partition has just become live.
     pub fn note_tip(&self, asked_at: Instant, epoch: Epoch) -> bool {
         let mut inner = self.inner.lock();
-        inner.epoch.get_or_insert(epoch);
+        // A parent shard may have had a later leader, unknown to this gateway, whose puts would shut the kept epoch out.
+        inner.epoch = inner.epoch.filter(|kept| kept.number > epoch.number).or(Some(epoch));
         inner.tip = Some(asked_at);
         let has_become_live = std::mem::replace(&mut inner.status, Status::Live) != Status::Live;
         if std::mem::take(&mut inner.wants_tip) || has_become_live {
