@@ -84,7 +84,7 @@ def test_a_pattern_maps_the_streams_that_match_and_no_others(gateway, emulators)
     for topic in ("logs.web", "logs.db"):
         broker.wait_for_topic(topic)
         assert values_of(broker.read_all(topic)) == [topic.encode()]
-    assert set(broker.topics()) == {"logs.web", "logs.db"}
+    assert set(broker.topics()) - {"__consumer_offsets"} == {"logs.web", "logs.db"}
 
 
 def test_an_unmapped_stream_is_invisible(gateway, stream):
