@@ -16,7 +16,8 @@ use crate::secret::Secret;
 const ALGORITHM: &str = "AWS4-HMAC-SHA256";
 /// As at AWS. It bounds how long a request that was overheard can be repeated.
 const MAX_SKEW: Duration = Duration::from_mins(5);
-const MUST_BE_SIGNED: [&str; 2] = ["host", "x-amz-target"];
+/// Over HTTP/2, the JavaScript SDK signs the second in place of the first.
+const HOST_NAMES: [&str; 2] = ["host", ":authority"];
 
 pub struct Signature<'a> {
     pub access_key: &'a str,
@@ -57,7 +58,8 @@ impl<'a> Signature<'a> {
             return Err(caller
                 .refuse("log in", "Signature expired: X-Amz-Date is over 5 minutes from the server's time".into()));
         };
-        if !MUST_BE_SIGNED.iter().all(|&name| self.signed_headers.split(';').any(|signed| signed == name)) {
+        let is_signed = |name: &str| self.signed_headers.split(';').any(|signed| signed == name);
+        if !is_signed("x-amz-target") || !HOST_NAMES.into_iter().any(is_signed) {
             return Err(caller.refuse("log in", "the signature must cover Host and X-Amz-Target".into()));
         }
         let to_sign = format!("{ALGORITHM}\n{stamp}\n{}\n{}", self.scope, hashed(&self.canonical_request(head, body)));
@@ -83,7 +85,7 @@ impl<'a> Signature<'a> {
             };
             let mut values: Vec<Vec<u8>> = head.headers.get_all(name).iter().map(words).collect();
             // HTTP/2 carries the host outside the headers.
-            if values.is_empty() && name == "host" {
+            if values.is_empty() && HOST_NAMES.contains(&name) {
                 values.extend(head.uri.authority().map(|host| host.as_str().into()));
             }
             request.extend([name.as_bytes(), b":", &values.join(&b','), b"\n"].concat());
