@@ -216,7 +216,9 @@ fn seeks(server: &Server, batches: usize) -> Cost {
 fn partitions(server: &Server, count: usize) -> Cost {
     let (mut kafka, topic) = (Kafka::connect(server.target.address), format!("bench-{}", fastrand::u64(..)));
     let cost = cost_of(server.target.pid, || {
-        kafka.create(&topic, count as i32);
+        // Kafka takes fewer than 10,000 in one call.
+        kafka.create(&topic, count as i32 / 2);
+        kafka.grow(&topic, count as i32).unwrap();
         let (mut owed, batch) = (Vec::from_iter(0..count as i32), batch(["value"]));
         eventually("every partition", || {
             let mut reply =
