@@ -146,7 +146,11 @@ impl Kafka {
 
     pub fn grow(&mut self, topic: &str, count: i32) -> Result<(), Code> {
         let topic = CreatePartitionsTopic::default().with_name(name(topic)).with_count(count).with_assignments(None);
-        outcome(self.call(&CreatePartitionsRequest::default().with_topics(vec![topic]), 3).results[0].error_code)
+        outcome(
+            self.call(&CreatePartitionsRequest::default().with_timeout_ms(60_000).with_topics(vec![topic]), 3).results
+                [0]
+            .error_code,
+        )
     }
 
     pub fn metadata(&mut self, topic: &str, may_create: bool) -> MetadataResponseTopic {
