@@ -43,18 +43,18 @@ const RUNS: usize = 2;
 pub fn run(options: &Options) {
     let folder = tempfile::tempdir().unwrap();
     let [certificate, key, both] = write_identity(folder.path());
-    let column = |target, tls_address| {
+    let column = |target, tls_address, jobs: &[(&str, usize, Job)]| {
         let server = Server { target, tls_address, certificate: certificate.clone() };
         let best = |job: Job, size| (0..RUNS).map(|_| job(&server, size)).min().unwrap();
         Vec::from_iter(
-            JOBS.iter()
+            jobs.iter()
                 .filter(|job| options.wants(job.0))
                 .flat_map(|&(_, size, job)| [best(job, size), best(job, 10 * size)]),
         )
     };
     let own = [false, true].map(|fsync| {
         let node = Node::start(&format!("fsync: {fsync}\ntls: {{certificate: {certificate:?}, key: {key:?}}}"));
-        column(Target::of(&node), node.kafka_addresses[0])
+        column(Target::of(&node), node.kafka_addresses[0], &JOBS)
     });
     let peer = options.with_peers.then(|| {
 let tls = free_address();
@@ -63,7 +63,8 @@ let settings = format!("listeners={listeners},SSL://{tls} listener.security.prot
  ssl.keystore.type=PEM ssl.keystore.location={} log.cleaner.backoff.ms=100", both.display());
 settings.split(' ').map(String::from).collect()
 });
-column(Target { address: peer.address, pid: peer.process.id() }, tls)
+// One Kafka broker, as it is set up here, does not get through the last job.
+column(Target { address: peer.address, pid: peer.process.id() }, tls, &JOBS[..JOBS.len() - 1])
 });
 
     heading(
@@ -73,7 +74,7 @@ column(Target { address: peer.address, pid: peer.process.id() }, tls)
     let rows =
         JOBS.iter().filter(|job| options.wants(job.0)).flat_map(|&(name, size, _)| [(name, size), ("", 10 * size)]);
     for (row, (name, size)) in rows.enumerate() {
-        let peer = peer.as_ref().map(|column| column[row].to_string()).unwrap_or_default();
+        let peer = peer.as_ref().and_then(|column| column.get(row)).map(Cost::to_string).unwrap_or_default();
         println!("| {name} | {size} | {} | {} | {peer} |", own[0][row], own[1][row]);
     }
 }
@@ -216,9 +217,7 @@ fn seeks(server: &Server, batches: usize) -> Cost {
 fn partitions(server: &Server, count: usize) -> Cost {
     let (mut kafka, topic) = (Kafka::connect(server.target.address), format!("bench-{}", fastrand::u64(..)));
     let cost = cost_of(server.target.pid, || {
-        // Kafka takes fewer than 10,000 in one call.
-        kafka.create(&topic, count as i32 / 2);
-        kafka.grow(&topic, count as i32).unwrap();
+        kafka.create(&topic, count as i32);
         let (mut owed, batch) = (Vec::from_iter(0..count as i32), batch(["value"]));
         eventually("every partition", || {
             let mut reply =
